@@ -17,7 +17,7 @@ from benchmarks.rig.company import Company
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import RayCluster
-from ray_reaper.core.projects import Project
+from ray_reaper.core.scope.projects import Project
 from ray_reaper.sweep.locations import Inventory, find_projects
 
 # Every empty location has been listed again within an hour. The half hour after that repeats for ever.

@@ -6,7 +6,7 @@ from grpc import StatusCode
 from ray_reaper.cloud.credentials import GoogleIdentity
 from ray_reaper.cloud.errors import CloudError, DeniedError, TransientError, UnansweredError
 from ray_reaper.cloud.projects import ProjectsClient
-from ray_reaper.core.projects import Project
+from ray_reaper.core.scope.projects import Project
 from ray_reaper.sandbox.vertex import project_number
 
 ORG, ML, DEV = "organizations/88", "folders/1", "folders/2"

@@ -9,8 +9,8 @@ from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.gate import Authority, Intent, Snapshot, ray_objects, why_not_delete, why_not_remove
 from ray_reaper.core.holds import NO_HOLDS, Holds
-from ray_reaper.core.projects import Project
-from ray_reaper.core.scope import Places
+from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.scope.reach import Places
 from tests.support.leased import LEASED, LEASES, released, renewed, stored
 from tests.support.scene import LABELS, NO_REGISTRY, cluster, decide, finished, header, held, policy, reach
 

@@ -12,8 +12,8 @@ from ray_reaper.core import holds as module
 from ray_reaper.core.evidence.facts import Coverage
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.holds import BindingHold, Holds, binding_holds, stored_holds
-from ray_reaper.core.projects import Project
-from ray_reaper.core.scope import Places
+from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.scope.reach import Places
 from tests.support.scene import NOW, cluster, decide, finished, plan_of, policy, reach
 
 EARLIER = [StoredHold(project="a", name="old")]

@@ -17,8 +17,8 @@ from ray_reaper.core.memory.codec import load, store
 from ray_reaper.core.memory.state import ClusterState, Memory, key_of
 from ray_reaper.core.memory.transitions import after_notice, after_second_look
 from ray_reaper.core.plan import History
-from ray_reaper.core.projects import Project
-from ray_reaper.core.scope import Places
+from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.scope.reach import Places
 from tests.support.leased import LEASED_LABELS, LEASES, released, renewed, stored
 from tests.support.scene import LABELS, NO_REGISTRY, NOW, ago, cluster, finished, header, plan_of, policy
 from tests.support.sweeps import Sweeps, headerless

@@ -5,7 +5,7 @@ import pytest
 from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.rules import RULES, needs_ray, needs_registry
-from ray_reaper.core.scope import Places
+from ray_reaper.core.scope.reach import Places
 from tests.support import scene
 from tests.support.scene import (
     LABELS,

@@ -5,8 +5,8 @@ import pytest
 from ray_reaper.api.scope import Scope
 from ray_reaper.core.cluster import Location, why_unselected
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.projects import Project
-from ray_reaper.core.scope import Places, Reach, is_named, why_outside
+from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.scope.reach import Places, Reach, is_named, why_outside
 from tests.support.scene import NO_REGISTRY, cluster, policy, reach
 
 BY_NUMBER = cluster(project="1234")

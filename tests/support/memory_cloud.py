@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ray_reaper.cloud.errors import CloudError, DeniedError, NotFoundError
 from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.evidence.activity import Idle
-from ray_reaper.core.projects import Project
+from ray_reaper.core.scope.projects import Project
 from tests.support.scene import NOW, answer
 
 

@@ -11,7 +11,7 @@ from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.runs import RegistryRows, Row
 from ray_reaper.core.holds import NO_HOLDS, BindingHold, Holds
 from ray_reaper.core.plan import make_plan
-from ray_reaper.core.scope import Reach
+from ray_reaper.core.scope.reach import Reach
 
 NOW = datetime(2026, 12, 25, 9, tzinfo=UTC)  # a Friday
 RUN = "demand-3f2a9c81d0b4"

@@ -12,7 +12,7 @@ from ray_reaper.cloud.calls.retry import paced
 from ray_reaper.cloud.calls.shared import SharedCall
 from ray_reaper.cloud.errors import CloudError, DeniedError
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.projects import Project
+from ray_reaper.core.scope.projects import Project
 
 _T = TypeVar("_T")
 

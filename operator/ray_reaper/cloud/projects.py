@@ -8,7 +8,7 @@ from google.cloud import resourcemanager_v3 as v3
 from ray_reaper.cloud.credentials import GoogleIdentity
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.cloud.rpc import Channels, GrpcApi
-from ray_reaper.core.projects import Project
+from ray_reaper.core.scope.projects import Project
 
 _C = TypeVar("_C", v3.ProjectsAsyncClient, v3.FoldersAsyncClient, v3.OrganizationsAsyncClient)
 

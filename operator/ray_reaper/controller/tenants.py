@@ -8,7 +8,7 @@ from typing import Self
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.values.fields import parse_project
 from ray_reaper.api.values.text import quoted, some_of
-from ray_reaper.core.scope import EVERYWHERE, Reach, containers_of
+from ray_reaper.core.scope.reach import EVERYWHERE, Reach, containers_of
 
 NAMESPACE = re.compile("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _FORMS = "write team-a, or team-a=project-a,folders/412398765"

@@ -12,9 +12,9 @@ from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.activity import Activity, Busy, Idle, Unclear
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.holds import Holds
-from ray_reaper.core.projects import Project
 from ray_reaper.core.rules import LiftedBy, Ruling, unread_source
-from ray_reaper.core.scope import is_named, why_outside
+from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.scope.reach import is_named, why_outside
 
 # How old, in seconds, the answers of a second look may be when its delete leaves.
 ANY_ANSWER_FRESH_FOR = 45.0

@@ -16,8 +16,8 @@ from ray_reaper.api.values.times import format_time, parse_until
 from ray_reaper.core.cluster import Location, RayCluster
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.store import Keep
-from ray_reaper.core.projects import Project
-from ray_reaper.core.scope import EVERYWHERE, Places, Reach
+from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.scope.reach import EVERYWHERE, Places, Reach
 
 KEEP_LABEL = "ray-reaper-keep"
 _MOST_STORED = 300

@@ -11,10 +11,10 @@ from ray_reaper.api.values.times import format_time
 from ray_reaper.core import windows
 from ray_reaper.core.cluster import Identity
 from ray_reaper.core.decision import Decision
-from ray_reaper.core.fairness import in_turns
 from ray_reaper.core.memory.capacity import CAPACITY
 from ray_reaper.core.memory.state import Memory
 from ray_reaper.core.rules import Ruling
+from ray_reaper.core.scope.fairness import in_turns
 
 
 def hold_headerless(decisions: Sequence[Decision], spec: PolicySpec) -> list[Decision]:

@@ -16,12 +16,12 @@ from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.case import open_cases
 from ray_reaper.core.evidence.facts import Facts, Unread
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.fairness import in_turns
 from ray_reaper.core.holds import NO_HOLDS, Holds, unmatched_holds
 from ray_reaper.core.memory.breakers import breaker_holds, doubtful_lapses
 from ray_reaper.core.memory.state import Memory
 from ray_reaper.core.memory.transitions import advance, carried_into, with_due
 from ray_reaper.core.rules import judge, unread_source
+from ray_reaper.core.scope.fairness import in_turns
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from ray_reaper.api.section import PolicyError
 from ray_reaper.api.status import StoredHold
 from ray_reaper.api.values.text import one_line, quoted, some_of
 from ray_reaper.core.holds import BindingHold, binding_holds
-from ray_reaper.core.scope import EVERYWHERE
+from ray_reaper.core.scope.reach import EVERYWHERE
 from ray_reaper.policyfile.documents import read_documents
 
 _HEAD = f"start it with apiVersion: {API_VERSION} and kind: {KIND}, and put the fields under spec"

@@ -3,7 +3,7 @@
 from unittest.mock import patch
 
 from ray_reaper.controller import policies
-from ray_reaper.core.scope import EVERYWHERE, Reach
+from ray_reaper.core.scope.reach import EVERYWHERE, Reach
 from ray_reaper.policyfile import manifests
 from tests.simulation.bugs.planting import bug, wrapped
 

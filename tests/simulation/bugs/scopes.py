@@ -8,7 +8,7 @@ from ray_reaper.controller.tenants import Tenants
 from ray_reaper.core import limits
 from ray_reaper.core.evidence import case
 from ray_reaper.core.evidence.activity import Busy
-from ray_reaper.core.scope import Reach
+from ray_reaper.core.scope.reach import Reach
 from tests.simulation.bugs.planting import bug, wrapped
 
 

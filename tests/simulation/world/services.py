@@ -7,7 +7,7 @@ from ray_reaper.core.cluster import Pool, RayCluster
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent, Unclear
 from ray_reaper.core.evidence.runs import RegistryRows, Row
 from ray_reaper.core.evidence.store import Holder, Keep, StoreEvidence
-from ray_reaper.core.projects import Project
+from ray_reaper.core.scope.projects import Project
 from tests.simulation.clock import now, on_the_wall, stamp
 from tests.simulation.process import PROCESS
 from tests.simulation.world.projects import LABELS, NUMBERS, PARENTS, id_of

@@ -17,7 +17,7 @@ from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.scope import containers_of
+from ray_reaper.core.scope.reach import containers_of
 from ray_reaper.sweep.locations import Found
 
 _PERMISSION = "aiplatform.persistentResources."

@@ -20,7 +20,7 @@ from ray_reaper.cloud.store.urls import open_store
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.store import StoreEvidence
 from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, decode_line
-from ray_reaper.core.projects import Project
+from ray_reaper.core.scope.projects import Project
 from ray_reaper.policyfile.manifests import Manifest
 
 _HISTORY_TIMEOUT = 120.0

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 
 from ray_reaper.core.cluster import Identity, RayCluster
 from ray_reaper.core.evidence.activity import Activity, Silent
-from ray_reaper.core.fairness import in_turns
+from ray_reaper.core.scope.fairness import in_turns
 
 _AT_ONCE = 32
 _ENDS_AFTER = 120.0

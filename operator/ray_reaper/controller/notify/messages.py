@@ -12,7 +12,7 @@ from ray_reaper.api.values.text import counted, one_line
 from ray_reaper.controller.kube.api import Json, PolicyRef
 from ray_reaper.controller.status.changes import CLUSTER_KINDS, Change, Kind
 from ray_reaper.controller.status.entries import EntryKey, key_of
-from ray_reaper.core.fairness import in_turns
+from ray_reaper.core.scope.fairness import in_turns
 
 _MOST_IN_JSON = 100
 _MOST_IN_SLACK = 10

@@ -15,7 +15,7 @@ from ray_reaper.controller.kube.api import Json
 from ray_reaper.controller.status.codec import read_status
 from ray_reaper.core.memory import codec
 from ray_reaper.core.memory.state import digest, to_millis
-from ray_reaper.core.scope import Reach
+from ray_reaper.core.scope.reach import Reach
 
 MOST_BYTES = 1 << 20  # four times the largest status
 _LATE_START = 120.0  # seconds by which a job may start late

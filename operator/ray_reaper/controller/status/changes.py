@@ -15,7 +15,7 @@ from ray_reaper.controller.status.entries import (
     key_of,
     name_of,
 )
-from ray_reaper.core.fairness import in_turns
+from ray_reaper.core.scope.fairness import in_turns
 
 _MOST_EVENTS_OF_A_KIND = 10
 

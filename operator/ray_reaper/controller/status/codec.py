@@ -11,7 +11,7 @@ from ray_reaper.api.status import PolicyStatus, StoredMemory
 from ray_reaper.api.values.text import one_line
 from ray_reaper.controller.kube.api import Json
 from ray_reaper.controller.status.entries import MOST_ENTRIES, digest_of, is_planned
-from ray_reaper.core.fairness import in_turns
+from ray_reaper.core.scope.fairness import in_turns
 
 # 256 KiB, less what the API server adds for managedFields.
 _MOST_BYTES = 250 * 1024

@@ -8,10 +8,10 @@ from ray_reaper.api.values.text import some_of
 from ray_reaper.core.cluster import Identity, RayCluster
 from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.facts import Facts, Unread
-from ray_reaper.core.fairness import fair_share
 from ray_reaper.core.memory.state import digest
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.rules import RULE_REASONS
+from ray_reaper.core.scope.fairness import fair_share
 
 MOST_ENTRIES = 200
 EntryKey = tuple[str, str, str, str | None]

@@ -19,7 +19,7 @@ from ray_reaper.core.holds import (
     protection_of,
 )
 from ray_reaper.core.memory.state import BLANK, ClusterState, Memory
-from ray_reaper.core.scope import Places, Reach
+from ray_reaper.core.scope.reach import Places, Reach
 
 
 @dataclass(slots=True)  # not frozen, which is slow to build, and there is one for every cluster

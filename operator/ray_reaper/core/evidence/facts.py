@@ -10,7 +10,7 @@ from ray_reaper.core.evidence.activity import Activity
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.runs import RegistryRows
 from ray_reaper.core.evidence.store import StoreEvidence
-from ray_reaper.core.scope import Places
+from ray_reaper.core.scope.reach import Places
 
 
 class Unread(NamedTuple):

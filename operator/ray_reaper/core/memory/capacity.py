@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ray_reaper.core.cluster import RayCluster
-from ray_reaper.core.fairness import in_turns
 from ray_reaper.core.memory.state import BLANK, ClusterState, Memory, StateKey, key_of
+from ray_reaper.core.scope.fairness import in_turns
 
 CAPACITY = 1000
 

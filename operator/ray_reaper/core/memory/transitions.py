@@ -16,8 +16,8 @@ from ray_reaper.core.evidence.store import StoreEvidence
 from ray_reaper.core.memory.breakers import breaker_holds, doubtful_lapses
 from ray_reaper.core.memory.capacity import CAPACITY, Candidate, filled, with_state
 from ray_reaper.core.memory.state import BLANK, OWN_PROJECT, ClusterState, Memory, StateKey, digest, key_of
-from ray_reaper.core.projects import Project
 from ray_reaper.core.rules import Ruling, unread_source
+from ray_reaper.core.scope.projects import Project
 
 _MOST_CONFIRMATIONS = 100
 

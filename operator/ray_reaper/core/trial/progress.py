@@ -14,10 +14,10 @@ from ray_reaper.core.decision import Decision, entry_for
 from ray_reaper.core.evidence.activity import Activity, Busy, Idle
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.runs import CLOCK_SLACK
-from ray_reaper.core.fairness import in_turns
 from ray_reaper.core.history.lines import HistoryEvent
 from ray_reaper.core.memory.state import digest
 from ray_reaper.core.plan import Plan
+from ray_reaper.core.scope.fairness import in_turns
 from ray_reaper.core.trial.state import MOST_WATCHED, TrialState, Watched, WatchKey, watch_key
 
 _MOST_LISTED = 20

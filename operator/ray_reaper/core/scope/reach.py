@@ -13,7 +13,7 @@ from ray_reaper.api.scope import Scope
 from ray_reaper.api.values.fields import parse_project
 from ray_reaper.core.cluster import Location, RayCluster
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.projects import Project
+from ray_reaper.core.scope.projects import Project
 
 
 @dataclass(frozen=True, slots=True)

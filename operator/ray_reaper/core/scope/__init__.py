@@ -1,0 +1,1 @@
+"""Sweeping many projects: which are in reach, and how they share what is scarce."""
