@@ -6,7 +6,7 @@ from datetime import UTC, timedelta
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ray_reaper.api.policy import PolicySpec, Window
@@ -43,29 +43,53 @@ def damaged(draw, *originals):
     ],
     ids=["duration", "range", "date", "time of day"],
 )
-@given(data=st.data())
-def test_a_value_is_usable_or_refused_with_a_form_that_works(parse, originals, is_sound, data):
-    try:
-        value = parse(data.draw(damaged(*originals)))
-    except ValueError as error:
-        assert "write" in str(error) and str(error).isprintable()
-    else:
-        assert is_sound(value)
+def test_a_value_is_usable_or_refused_with_a_form_that_works(parse, originals, is_sound):
+    values, refusals = [], []
+
+    @given(damaged(*originals))
+    @example(originals[0])
+    def read(text):
+        try:
+            values.append(parse(text))
+        except ValueError as error:
+            refusals.append(error)
+            assert "write" in str(error) and str(error).isprintable()
+        else:
+            assert is_sound(values[-1])
+
+    read()
+    assert values and refusals
 
 
-@given(damaged(json.dumps({"days": ["Mon"], "from": "22:00", "to": "06:00", "timeZone": "Europe/Oslo"})))
-def test_a_damaged_window_is_refused_or_both_opens_and_closes(text):
-    with suppress(json.JSONDecodeError, PolicyError):
-        windows = [Window.parse(json.loads(text))]
-        opening = next_opening(windows, NOW)
-        assert is_open(windows, opening) and not is_open(windows, opening - timedelta(seconds=1))
+def test_a_damaged_window_is_refused_or_both_opens_and_closes():
+    sound = json.dumps({"days": ["Mon"], "from": "22:00", "to": "06:00", "timeZone": "Europe/Oslo"})
+    openings = []
+
+    @given(damaged(sound))
+    @example(sound)
+    def read(text):
+        with suppress(json.JSONDecodeError, PolicyError):
+            windows = [Window.parse(json.loads(text))]
+            openings.append(opening := next_opening(windows, NOW))
+            assert is_open(windows, opening) and not is_open(windows, opening - timedelta(seconds=1))
+
+    read()
+    assert openings
 
 
-@given(damaged(*(path.read_text(encoding="utf-8") for path in EXAMPLES)))
-def test_a_damaged_file_is_refused_in_words_or_is_still_a_dry_run(text):
-    try:
-        specs = [PolicySpec.parse(each.raw_spec()) for each in read_manifests(text.encode())]
-    except PolicyError as error:
-        assert str(error).isprintable()
-    else:
-        assert all(spec.dry_run for spec in specs) or "dryRun: true" not in text
+def test_a_damaged_file_is_refused_in_words_or_is_still_a_dry_run():
+    sound, dry_runs, refusals = [path.read_text(encoding="utf-8") for path in EXAMPLES], [], []
+
+    @given(damaged(*sound))
+    def read(text):
+        try:
+            specs = [PolicySpec.parse(each.raw_spec()) for each in read_manifests(text.encode())]
+        except PolicyError as error:
+            refusals.append(error)
+            assert str(error).isprintable()
+        else:
+            dry_runs.extend(spec for spec in specs if spec.dry_run)
+            assert all(spec.dry_run for spec in specs) or "dryRun: true" not in text
+
+    read()
+    assert dry_runs and refusals

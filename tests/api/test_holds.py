@@ -67,4 +67,5 @@ def test_a_hold_without_a_name_cannot_be_salvaged(raw):
 
 def test_every_region_of_the_installed_sdk_is_known():
     # An older SDK may know fewer.
+    assert "us-central1" in SUPPORTED_REGIONS
     assert SUPPORTED_REGIONS - set(VERTEX_REGIONS) <= {"global", "us", "eu"}

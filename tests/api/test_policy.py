@@ -263,6 +263,7 @@ def test_every_field_is_explained():
             yield from unexplained(field.get("items", field))
 
     root = build_crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+    assert root["spec"]["properties"] and root["status"]["properties"]
     assert [*unexplained(root["spec"]), *unexplained(root["status"])] == []
 
 

@@ -100,7 +100,8 @@ def test_the_sample_has_every_field():
             yield prefix + name
             yield from fields(field.get("items", field), prefix + name + (".0." if "items" in field else "."))
 
-    assert set(fields(schema_of(PolicySpec))) - set(PATHS) == set()
+    found = set(fields(schema_of(PolicySpec)))
+    assert "holds.0.name" in found and found - set(PATHS) == set()
 
 
 @pytest.mark.parametrize("path", GUARDED)

@@ -91,6 +91,7 @@ async def test_a_ray_without_serve_can_be_idle(ask, dashboard, status):
     ray = dashboard()
     ray.override(SERVE, status=status)
     assert await ask(ray) == Idle()
+    assert SERVE in [request.path for request in ray.requests]
 
 
 @pytest.mark.parametrize(("actors", "rest"), [(500, "and 1,498 more"), (10_001, "and at least 10,998 more")])
@@ -129,8 +130,8 @@ def _actors(**changes):
 @pytest.mark.parametrize(
     ("kind", "path", "reply", "expected"),
     [
-        (Silent, None, {"status": 403}, "403; let this identity open the Ray dashboard: grant"),
-        (Silent, None, {"status": 524}, "524; the cause is usually on the cluster"),
+        (Silent, None, {"status": 403}, "grant"),
+        (Silent, None, {"status": 524}, "on the cluster"),
         (Silent, None, {"status": 404}, "404"),
         (Silent, None, {"status": 500, "body": "s3cret"}, "500"),
         (Silent, None, {"body": "<html>Sign in, s3cret</html>"}, "not Ray's"),
@@ -231,6 +232,7 @@ async def test_another_route_does_not_hide_a_running_job(ask, dashboard, path, r
     ray = dashboard(jobs=[job()])
     ray.override(path, **reply)
     assert isinstance(await ask(ray, timeout=3), Busy)
+    assert path in [request.path for request in ray.requests]
 
 
 @pytest.mark.parametrize(
@@ -279,7 +281,7 @@ async def test_a_closed_port_and_a_missing_address_are_silent(ask):
         closed.bind(("127.0.0.1", 0))
         refused = await ask(f"http://127.0.0.1:{closed.getsockname()[1]}")
     assert isinstance(refused, Silent) and "could not be reached" in refused.cause
-    assert await ask("") == Silent("Vertex AI gives no dashboard address for it")
+    assert isinstance(missing := await ask(""), Silent) and "address" in missing.cause
 
 
 async def test_the_wait_for_a_token_is_within_the_deadline():

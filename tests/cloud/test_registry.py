@@ -8,6 +8,7 @@ import requests
 from google.cloud.bigquery import SchemaField, Table
 
 from ray_reaper.cloud.bigquery.query import read_answer
+from ray_reaper.cloud.calls import retry
 from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.cloud.services import connect
@@ -90,6 +91,7 @@ async def test_an_empty_table_is_told_from_one_without_these_runs(cloud, registr
 async def test_a_run_id_is_a_value_and_never_sql_or_a_pattern(cloud, registry):
     registry.add_run("abc", "RUNNING", NOW)
     assert (await read(cloud, registry, "') OR TRUE --", "%", "a_c")).headers == []
+    assert len((await read(cloud, registry, "abc")).headers) == 1
 
 
 async def test_a_table_of_ones_own_is_matched_exactly_by_label(cloud, registry):
@@ -197,15 +199,23 @@ def _refusal(status, reason):
         (_refusal(403, "rateLimitExceeded"), "403", True),
         (_refusal(503, "backendError"), "503", True),
         (Reply(200, "<html>Sign in</html>"), "did not answer", True),
-        (Reply(delay=60), "network path", False),
     ],
 )
-async def test_errors_are_retried_only_if_they_may_pass(impatient, reply, expected, retried):
+async def test_errors_are_retried_only_if_they_may_pass(monkeypatch, reply, expected, retried):
+    monkeypatch.setattr(retry, "pauses", lambda *_: iter([0, 0]))
     requests = []
     with serving(lambda request: requests.append(request) or reply) as url:
         async with connect(Endpoints("127.0.0.1:1", url)) as cloud:
             assert expected in str(await cloud.read_registry(policy(), ["a"]))
-    assert (len(requests) > 2) is retried
+    assert requests and (len(requests) > 2) is retried
+
+
+async def test_a_bigquery_that_hangs_is_given_up_on(monkeypatch):
+    for limit in ("PATIENCE", "_SHORTEST_ATTEMPT"):
+        monkeypatch.setattr(retry, limit, 0.2)
+    with serving(lambda _: Reply(delay=60)) as url:
+        async with connect(Endpoints("127.0.0.1:1", url)) as cloud:
+            assert "network path" in str(await cloud.read_registry(policy(), ["a"]))
 
 
 def test_an_answer_without_its_closing_row_is_a_failure():

@@ -23,7 +23,8 @@ from ray_reaper.sandbox.vertex import VertexServer
 from tests.support.private_ca import PrivateCA
 from tests.support.scene import policy
 
-_KEY = rsa.generate_private_key(65537, 2048).private_bytes(
+# A short key, because every client checks it again.
+_KEY = rsa.generate_private_key(65537, 1024).private_bytes(
     serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
 )
 
@@ -49,6 +50,11 @@ async def https(context, seen):
 def ca(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy") or name == CA_FILE]:
         monkeypatch.delenv(name)
+    # Loading the machine's own roots for each client would be most of these tests' time.
+    roots = str(PrivateCA(tmp_path, "machine").file)
+    for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"):
+        monkeypatch.setenv(name, roots)
+    monkeypatch.setattr("certifi.where", lambda: roots)
     return PrivateCA(tmp_path)
 
 

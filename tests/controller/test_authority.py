@@ -8,6 +8,7 @@ from ray_reaper.controller.kube.api import KubeError
 from ray_reaper.controller.manager import RESYNC_EVERY
 from tests.support.operator_checks import condition, reaped_total, reasons
 from tests.support.operator_rig import PAUSE, POLICY
+from tests.support.wording import Naming
 
 pytestmark = pytest.mark.looptime
 
@@ -57,7 +58,7 @@ async def test_lease_lost_during_the_last_read_stops_the_delete(rig):
     rig.before_second_look(lambda: setattr(rig.kube, "before_call", lose_it))
     rig.apply()
     await sleep(5)
-    assert rig.world.deletes == []
+    assert (rig.leading, rig.world.deletes) == (False, [])
 
 
 async def test_spared_cluster_says_why(rig):
@@ -67,7 +68,7 @@ async def test_spared_cluster_says_why(rig):
     await sleep(2)
     (entry,) = rig.status["recentDeletes"]
     assert entry["outcome"] == "Spared"
-    assert "paused by the ConfigMap ray-reaper/ray-reaper-pause" in entry["message"]
+    assert PAUSE in entry["message"]
 
 
 async def test_deletes_that_start_together_share_one_read(rig):
@@ -87,7 +88,7 @@ async def test_pause_shows_in_the_status_and_lifting_it_resumes_deletes(rig):
     rig.kube.config_maps.add(PAUSE)
     await sleep(RESYNC_EVERY + 1)
     assert (rig.status["mode"], rig.metric("paused", None)) == ("Paused", 1)
-    assert rig.status["summary"]["plan"] == f"would delete {orphan.name}"
+    assert rig.status["summary"]["plan"] == Naming("would", orphan.name)
     assert rig.world.deletes == []
 
     rig.kube.config_maps.clear()
@@ -168,6 +169,7 @@ async def test_tenant_cannot_hold_clusters_of_a_project_that_is_not_theirs(rig, 
     orphan = rig.orphan()
     rig.apply()
     await sleep(5)
+    assert condition(rig.kube.get("intruder", "team-b"), "Stalled")
     assert rig.world.deletes == [orphan.name]
 
 
@@ -181,5 +183,5 @@ async def test_namespace_that_cannot_be_read_stops_deletes_but_no_plan(rig):
     rig.orphan()
     rig.apply()
     await sleep(5)
-    assert "holds could not be read: 403 forbidden in team-b" in rig.status["plan"][0]["message"]
+    assert rig.status["plan"][0]["message"] == Naming("holds", "403 forbidden in team-b")
     assert rig.world.deletes == []

@@ -9,6 +9,7 @@ from ray_reaper.core.evidence.activity import Silent
 from tests.support.operator_checks import condition, conditions_of
 from tests.support.operator_rig import PAUSE
 from tests.support.scene import cluster
+from tests.support.wording import Naming
 
 pytestmark = pytest.mark.looptime
 
@@ -25,7 +26,7 @@ async def test_clusters_kept_for_want_of_an_answer_are_counted_and_priced(rig):
     rig.apply(registry=None, selector={"matchAll": True}, idleTTL="30m")
     await sleep(1)
     summary = rig.status["summary"]
-    assert (summary["unjudged"], summary["plan"]) == (2, "keeping 3 (2 unjudged)")
+    assert (summary["unjudged"], summary["plan"]) == (2, Naming("3", "2 unjudged"))
     assert rig.metric("unjudged_clusters") == 2
     assert rig.metric("unjudged_dollars_per_hour") == pytest.approx(0.52, abs=0.02)
     assert rig.metric("condition_failing", condition="IdleProbe", reason="RayUnreachable") == 1
@@ -50,7 +51,8 @@ async def test_one_line_still_names_the_unread_region_after_a_delete(rig):
     rig.orphan()
     rig.apply(regions=["us-central1", "us-east4"])
     await sleep(10)
-    assert rig.status["summary"]["plan"] == "no clusters; could not read us-east4"
+    assert rig.world.deletes == ["sf-ray-done"]
+    assert rig.status["summary"]["plan"] == Naming("us-east4", without=["sf-ray-done"])
 
 
 async def test_hold_that_covers_nothing_is_named_and_warned_of_once(rig):
@@ -83,7 +85,7 @@ async def test_each_distinct_cause_of_a_failed_delete_is_given_once(rig):
     message = conditions_of(rig.policy)["DeletesVerified"]["message"]
     words = ("PERMISSION_DENIED", "BUSY", "QUOTA", "LOCKED", "BILLING")
     assert [message.count(word) for word in words] == [1] * 5
-    assert "sf-ray-quota (acme-ml, us-central1): the delete failed: QUOTA" in message
+    assert message == Naming("sf-ray-quota", "acme-ml", "us-central1")
 
 
 async def test_pause_shows_its_reason_as_text_and_emits_an_event_each_way(rig):
@@ -94,7 +96,7 @@ async def test_pause_shows_its_reason_as_text_and_emits_an_event_each_way(rig):
     await sleep(300)
     (event,) = events(rig, "Paused")
     assert event.warning and event.message == conditions_of(rig.policy)["Paused"]["message"]
-    assert "ray-reaper-pause: incident 7 [2Jask Ana" in event.message and len(event.message) < 400
+    assert event.message == Naming(PAUSE, "incident 7 [2Jask Ana") and len(event.message) < 400
     rig.kube.config_map_data = {"reason": "incident 8"}
     await sleep(11)
     assert "incident 8" in conditions_of(rig.policy)["Paused"]["message"]
@@ -115,4 +117,4 @@ async def test_a_scope_that_finds_no_project_does_not_read_as_no_clusters(rig):
     scope = {"folders": [1], "matchLabels": {"env": "dve"}}
     rig.apply(project=None, registry=None, scope=scope, selector={"matchAll": True}, maxAge="1h")
     await sleep(1)
-    assert rig.status["summary"]["plan"] == "no projects found"
+    assert rig.status["summary"]["plan"] == Naming("projects", without=["clusters"])

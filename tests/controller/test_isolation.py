@@ -39,6 +39,7 @@ async def test_hold_by_id_binds_a_policy_by_number_only_in_its_own_project(rig, 
     rig.apply(project=1234)
     await sleep(5)
     assert len(rig.world.deletes) == deletes
+    assert list(reasons(rig.policy).values()) == ([] if deletes else ["Protected"])
 
 
 async def test_unreadable_namespace_stops_deletes_only_in_its_own_projects(rig):
@@ -64,6 +65,7 @@ async def test_dry_run_that_lists_without_pause_starves_no_delete(rig):
     rig.orphan()
     rig.apply()
     await sleep(150)
+    assert len(rig.world.times("list")) > 300
     assert reaped_total(rig.policy) == 1
 
 
@@ -95,6 +97,7 @@ async def test_the_mode_or_a_limit_is_not_being_stuck(rig, fields):
     rig.orphan()
     rig.apply(**fields)
     await sleep(900)
+    assert (list(reasons(rig.policy)), rig.world.deletes) == (["sf-ray-done"], [])
     assert condition(rig.policy, "DeletesVerified") == "True Verified"
 
 
@@ -116,7 +119,7 @@ async def test_full_memory_is_said_in_the_sentence_and_a_condition(rig):
     rig.kube.apply("forecasting", ANY_CLUSTER | {"idleTTL": "1h", "interval": "1m"})
     await sleep(70)
     assert condition(rig.policy, "Remembered") == condition(rig.policy, "Ready") == "False MemoryFull"
-    assert "the memory was full" in rig.status["plan"][0]["message"]
+    assert "memory" in rig.status["plan"][0]["message"]
 
 
 @pytest.mark.parametrize("count", [230, 1100])

@@ -53,7 +53,7 @@ async def pair():
     yield start
     for task in (*tasks, *(replica.task for replica in replicas)):
         task.cancel()
-    assert not any(overlaps)
+    assert overlaps and not any(overlaps)
 
 
 async def test_standby_takes_over_once_a_killed_leaders_lease_has_run_out(pair):

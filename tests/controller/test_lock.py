@@ -65,6 +65,7 @@ async def test_write_whose_answer_was_lost_still_gives_the_lock(new_lock, direct
     write, lock = directory_store.write, new_lock()
     monkeypatch.setattr(directory_store, "write", lose_the_answer)
     assert await lock.acquire() and lock.is_held()
+    assert directory_store.write is write, "no answer was lost"
     await lock.release()
     assert await new_lock().acquire()
 

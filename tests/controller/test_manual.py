@@ -19,6 +19,7 @@ def test_every_metric_condition_and_flag_is_described():
     families = [each.name for each in Metrics().registry.collect() if each.name.startswith("ray_reaper_")]
     flags = [flag for option in command.params for flag in option.opts]
     names = [*(name.removeprefix("ray_reaper_") for name in families), *conditions.TYPES, *flags]
+    assert families and flags
     assert [name for name in names if f"`{name}" not in PAGE] == []
 
 

@@ -9,6 +9,7 @@ import pytest
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.core.evidence.failure import Failure
 from tests.support.operator_checks import condition, conditions_of, reaped_total
+from tests.support.wording import Naming
 
 pytestmark = pytest.mark.looptime
 
@@ -88,7 +89,7 @@ async def test_slack_notice_says_when_it_goes_and_how_to_hold_it(rig):
     notifying(rig, "slack")
     await sleep(1)
     before, command, _ = rig.posts[0]["text"].split("`")
-    assert "Goes at 2026-12-25T09:02:00Z" in before
+    assert "2026-12-25T09:02:00Z" in before
     assert json.loads(shlex.split(command)[-1])[0]["value"] == {
         "name": "sf-ray-lost",
         "project": "acme-ml",
@@ -143,7 +144,7 @@ async def test_required_notice_is_sent_at_each_sweep_and_the_warning_starts_once
     await sleep(1170)
     assert (len(rig.posts), rig.world.deletes) == (20, [])
     assert condition(rig.policy, "Notified") == "False NotifyFailed"
-    assert "warnBefore has not started for sf-ray-lost" in conditions_of(rig.policy)["Notified"]["message"]
+    assert conditions_of(rig.policy)["Notified"]["message"] == Naming("warnBefore", "sf-ray-lost")
     rig.post_failure = None
     await sleep(60)
     await rig.restart()
@@ -185,4 +186,4 @@ async def test_required_notice_of_a_dry_run_does_not_count_once_deletes_are_real
     await sleep(5)
     rig.post_failure = Failure("the webhook answered 500")
     await sleep(300)
-    assert (rig.posts[0]["mode"], rig.world.deletes) == ("DryRun", [])
+    assert (rig.posts[0]["mode"], rig.posts[-1]["mode"], rig.world.deletes) == ("DryRun", "Enforce", [])

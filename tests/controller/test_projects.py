@@ -15,6 +15,7 @@ from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.sweep.locations import Inventory
 from tests.support.operator_checks import condition, conditions_of, reaped_total
 from tests.support.scene import NOW, cluster
+from tests.support.wording import Naming
 
 SCOPED = {
     "project": None,
@@ -58,7 +59,7 @@ async def test_project_that_denies_us_is_named_and_counted_but_fails_nothing(rig
     await sleep(1)
     summary = rig.status["summary"]
     assert (summary["projects"], summary["locations"], summary["skipped"]) == (3, 6, 2)
-    assert summary["plan"] == "would delete dev/sf-ray-old; could not read 2 sources"
+    assert summary["plan"] == Naming("dev/sf-ray-old", "2 sources")
     assert condition(rig.policy, "Ready") == "True Swept"
     assert "secret (us-central1, us-east4)" in conditions_of(rig.policy)["RegionsReadable"]["message"]
     assert (rig.metric("projects"), rig.metric("projects_denied")) == (3, 1)
@@ -91,9 +92,8 @@ async def test_failed_search_is_not_ready_and_named_projects_go_on(rig):
     rig.apply(**SCOPED | {"scope": {"folders": ["1"], "projects": ["named"]}}, confirmations=1)
     await sleep(10)
     assert condition(rig.policy, "Ready") == "False ProjectsUnreadable"
-    assert (
-        "folders/1: PERMISSION_DENIED; grant roles/browser" in conditions_of(rig.policy)["Ready"]["message"]
-    )
+    message = conditions_of(rig.policy)["Ready"]["message"]
+    assert message == Naming("folders/1", "PERMISSION_DENIED", "grant roles/browser")
     assert rig.world.deletes == ["sf-ray-b"]
 
 
@@ -142,7 +142,7 @@ async def test_status_and_log_stay_short_with_thirty_thousand_unread_locations(r
     monkeypatch.setattr(Inventory, "list_clusters", list_clusters)
     rig.apply(**SCOPED, interval="1h")
     await sleep(5)
-    assert rig.status["summary"]["plan"] == "no clusters; could not read 30,000 sources"
+    assert rig.status["summary"]["plan"] == Naming("30,000")
     assert len(json.dumps(rig.policy)) < 30_000 and "more causes" in json.dumps(rig.status)
     assert 0 < max(len(line) for line in caplog.messages if "sweep failed" in line) < 1500
 

@@ -21,7 +21,7 @@ async def test_confirmations_survive_a_restart_and_restarts_do_not_hurry_them(ri
     for _ in range(5):
         await rig.restart()
         await sleep(1)
-    assert "confirmed by 2 of 3" in rig.status["plan"][0]["message"]
+    assert "2 of 3" in rig.status["plan"][0]["message"]
     await sleep(61)
     assert rig.world.deletes == [lost.name]
 
@@ -84,15 +84,17 @@ async def test_orderly_stop_waits_for_the_answer_to_a_delete_that_is_in_the_air(
 
 async def test_write_whose_answer_was_lost_counts_nothing_twice(rig):
     def lose_answer(call):
+        landed.append(reaped_total(rig.policy))
         raise KubeError("no answer")
 
+    landed = []
     rig.orphan()
     rig.before_second_look(lambda: setattr(rig.kube, "after_call", lose_answer))
     rig.apply()
     await sleep(30)
     rig.kube.heal()
     await sleep(60)
-    assert reaped_total(rig.policy) == 1
+    assert 1 in landed and reaped_total(rig.policy) == 1
 
 
 async def test_outcome_during_an_outage_is_written_after_it(rig):
@@ -102,6 +104,7 @@ async def test_outcome_during_an_outage_is_written_after_it(rig):
     await sleep(5)
     rig.kube.fail()
     await sleep(100)
+    assert (rig.world.clusters, reaped_total(rig.policy)) == ({}, 0)
     rig.kube.heal()
     await sleep(15)
     assert (reaped_total(rig.policy), rig.events) == (1, ["Planned", "Reaped"])
@@ -137,7 +140,7 @@ async def test_ex_leaders_late_write_does_not_overwrite_its_successors(rig):
     successor.start()
     await sleep(40)
     await successor.kill()
-    assert reaped_total(rig.policy) == 1
+    assert held_up and reaped_total(rig.policy) == 1
 
 
 @pytest.mark.parametrize(

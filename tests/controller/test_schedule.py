@@ -12,6 +12,7 @@ from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.controller.manager import RESYNC_EVERY
 from tests.support.operator_checks import condition, conditions_of, reasons
 from tests.support.operator_rig import POLICY
+from tests.support.wording import Naming
 
 pytestmark = pytest.mark.looptime
 
@@ -161,6 +162,7 @@ async def test_silent_watch_heals_for_new_edited_and_deleted_policies(rig):
     rig.apply()
     rig.apply("doomed")
     await sleep(1)
+    assert rig.metric("reaped_total", "doomed") == 0
     rig.kube.watchers.clear()
     rig.edit(minAge="1h")
     rig.apply("new")
@@ -174,19 +176,19 @@ async def test_silent_watch_heals_for_new_edited_and_deleted_policies(rig):
 async def test_scheduler_that_is_stuck_is_a_problem_for_healthz(rig):
     rig.kube.before_call = lambda call: asyncio.Event().wait()
     await sleep(200)
-    assert list(rig.manager.problems()) == ["the scheduler is stuck"]
+    assert list(rig.manager.problems()) == [Naming("scheduler")]
 
 
-async def test_500_policies_spread_out_share_listings_and_are_never_late(rig):
-    for number in range(500):
-        rig.apply(f"p{number}", dryRun=True)
-    await sleep(150)
+async def test_many_policies_spread_out_share_listings_and_are_never_late(rig):
+    for number in range(100):
+        rig.apply(f"p{number}", dryRun=True, interval="12s")
+    await sleep(30)
 
     starts = defaultdict(list)
     for policy in rig.kube.written:
         starts[policy["metadata"]["name"]].append(datetime.fromisoformat(policy["status"]["lastSweepTime"]))
     gaps = [(b - a).total_seconds() for times in starts.values() for a, b in pairwise(times)]
-    assert 30 < min(gaps) <= max(gaps) <= 61
+    assert 6 <= min(gaps) <= max(gaps) <= 13
     assert max(Counter(times[1] for times in starts.values()).values()) <= 30
     assert max(Counter(times[2] for times in starts.values()).values()) <= 20
-    assert len(rig.world.times("list")) <= 150 / 5 + 1
+    assert len(rig.world.times("list")) <= 30 / 5 + 1

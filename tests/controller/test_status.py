@@ -9,6 +9,7 @@ from ray_reaper.core.evidence.failure import Failure
 from tests.support.operator_checks import condition, conditions_of, reaped_total, reasons
 from tests.support.operator_rig import POLICY
 from tests.support.scene import cluster, header
+from tests.support.wording import Naming
 
 pytestmark = pytest.mark.looptime
 
@@ -46,7 +47,7 @@ async def test_dry_run_plans_and_deletes_nothing(rig):
         "skipped": 0,
         "reapedTotal": 0,
         "wastedPerHour": "0.26",
-        "plan": "would delete sf-ray-done; keeping 1",
+        "plan": Naming("would", "sf-ray-done", "1"),
     }
     assert rig.status["quota"] == [
         {"region": "us-central1", "resource": "cpus", "limit": 20, "held": 12, "free": 8, "reclaimable": 4}
@@ -61,6 +62,7 @@ async def test_sweeps_that_change_nothing_move_no_condition_and_emit_nothing(rig
     await sleep(300)
     await rig.restart()
     await sleep(300)
+    assert len(rig.world.times("list")) >= 10
     assert rig.status["conditions"] == conditions
     assert rig.events == ["Planned"]
 
@@ -72,11 +74,12 @@ async def test_plan_is_written_before_the_delete_and_counted_only_after_proof(ri
     rig.before_second_look(lambda: seen.append(rig.status["summary"]["plan"]))
     rig.apply()
     await sleep(85)
-    assert seen == ["deleting sf-ray-done; keeping 1"]
+    assert seen == [Naming("sf-ray-done", without=["would"])]
     assert (reaped_total(rig.policy), reasons(rig.policy)["sf-ray-done"]) == (0, "Stopping")
     await sleep(20)
     summary = rig.status["summary"]
-    assert (summary["reapedTotal"], summary["wastedPerHour"], summary["plan"]) == (1, "0.00", "keeping 1")
+    assert (summary["reapedTotal"], summary["wastedPerHour"]) == (1, "0.00")
+    assert summary["plan"] == Naming("1", without=["sf-ray-done"])
     assert [entry["outcome"] for entry in rig.status["recentDeletes"]] == ["Reaped"]
     assert (rig.world.deletes, rig.events) == (["sf-ray-done"], ["Planned", "Reaped"])
 
@@ -88,6 +91,7 @@ async def test_cluster_that_went_during_a_slow_sweep_is_not_planned_again(rig):
     await sleep(59)
     rig.world.before_call = lambda call: sleep(18 if call.method == "query" else 0)
     await sleep(2)
+    assert rig.world.times("query")[-1] > 59, "no slow sweep is under way"
     rig.world.remove(orphan)
     await sleep(50)
     assert [entry["outcome"] for entry in rig.status["recentDeletes"]] == ["Reaped"]
@@ -124,7 +128,7 @@ async def test_delete_that_never_completes_is_not_counted_and_fails_no_rollout(r
     rig.world.delete_takes = None
     rig.apply(deleteTimeout="30s")
     await sleep(45)
-    assert rig.status["summary"]["plan"] == "still billing sf-ray-done"
+    assert rig.status["summary"]["plan"] == Naming("billing", "sf-ray-done")
     assert (condition(rig.policy, "Ready"), reaped_total(rig.policy)) == ("True Swept", 0)
     assert (rig.metric("still_billing"), rig.metric("delete_failures_total")) == (1, 1)
 
@@ -152,7 +156,9 @@ async def test_denied_region_is_named_and_the_others_are_cleaned(rig):
     assert rig.world.deletes == [central.name]
     assert condition(rig.policy, "Ready") == "False RegionUnreadable"
     message = conditions_of(rig.policy)["RegionsReadable"]["message"]
-    assert message == "could not list acme-ml (us-east4): PERMISSION_DENIED: no; grant the role"
+    assert message == Naming(
+        "acme-ml", "us-east4", "PERMISSION_DENIED", "grant the role", without=["central"]
+    )
     assert rig.events.count("RegionUnreadable") == 1
     assert rig.metric("last_success_timestamp_seconds") == 0
 
@@ -171,10 +177,7 @@ async def test_silent_dashboard_is_named_and_fails_no_rollout(rig):
     rig.world.ray[rig.headerless().name] = Failure("403", "grant access")
     rig.apply(idleTTL="1h")
     await sleep(1)
-    assert (
-        "sf-ray-lost (acme-ml, us-central1): 403; grant access"
-        in conditions_of(rig.policy)["IdleProbe"]["message"]
-    )
+    assert conditions_of(rig.policy)["IdleProbe"]["message"] == Naming("sf-ray-lost", "403", "grant access")
     assert condition(rig.policy, "Ready") == "True Swept"
 
 
@@ -187,7 +190,7 @@ async def test_sweep_that_waits_for_slots_says_why(rig):
     await sleep(1)
     rig.apply()
     await sleep(2)
-    assert conditions_of(rig.policy)["Reconciling"]["message"].startswith("waiting: needs 1 delete slots")
+    assert conditions_of(rig.policy)["Reconciling"]["message"] == Naming("waiting", "slot")
     await sleep(10)
     assert (condition(rig.policy, "Reconciling"), reaped_total(rig.policy)) == (None, 1)
 
@@ -255,4 +258,4 @@ async def test_each_sweep_logs_one_line_with_its_counts(rig, caplog):
     good, bad = (record for record in caplog.records if hasattr(record, "fields"))
     assert good.getMessage().endswith("mode=DryRun clusters=2 reapable=1 kept=1 unmanaged=1 stillBilling=0")
     assert (good.fields["event"], bad.fields["event"]) == ("sweep.completed", "sweep.failed")
-    assert "could not read registry: PERMISSION_DENIED" in bad.getMessage()
+    assert bad.getMessage() == Naming("registry", "PERMISSION_DENIED")

@@ -75,7 +75,7 @@ async def test_paused_store_that_goes_away_causes_no_storm_of_sweeps(rig):
     await sleep(20)
     break_store(rig)
     await sleep(1500)
-    assert len(rig.world.times("list")) <= 4 and rig.metric("paused", None) == 1
+    assert 2 <= len(rig.world.times("list")) <= 4 and rig.metric("paused", None) == 1
     assert "Resumed" not in rig.events
 
 
@@ -83,6 +83,7 @@ async def test_store_that_hangs_does_not_delay_the_config_maps_pause(rig):
     await rig.use_store()
     rig.world.before_call = lambda call: sleep(1000) if call.method == "store" else None
     await sleep(12)
+    assert rig.world.times("store")
     rig.kube.config_maps.add(PAUSE)
     await sleep(9)
     assert rig.metric("paused", None) == 1

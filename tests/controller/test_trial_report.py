@@ -84,4 +84,4 @@ async def test_a_cluster_adds_no_dollars_while_its_region_cannot_be_read(rig, re
     await sleep(330)
     rig.world.refusals[orphan.region] = DeniedError("no")
     await sleep(1200)
-    assert reported() == (0, 1, 0, shown_dollars(rig))
+    assert reported() == (0, 1, 0, shown_dollars(rig)) and 4 < reported()[3] < 7

@@ -6,6 +6,7 @@ from ray_reaper.core.cost.estimate import describe_cost, dollars, hourly_cost, t
 from ray_reaper.core.cost.prices import built_in_prices
 from ray_reaper.core.evidence.failure import Failure
 from tests.support.scene import cluster, finished, header, plan_of, policy
+from tests.support.wording import Naming
 
 T4 = "NVIDIA_TESLA_T4"
 A100 = "NVIDIA_TESLA_A100"
@@ -31,7 +32,7 @@ def cost(*pools, overrides=None):
 )
 def test_a_listed_pool_costs_googles_price_with_its_disks(pool, expected):
     assert cost(pool) == pytest.approx(expected, abs=1e-4)
-    assert "estimate" not in describe_cost(cluster(pools=(pool,)), expected)
+    assert describe_cost(cluster(pools=(pool,)), expected) == Naming("$", without=["estimate"])
 
 
 @pytest.mark.parametrize(
@@ -47,20 +48,19 @@ def test_a_listed_pool_costs_googles_price_with_its_disks(pool, expected):
 )
 def test_what_google_does_not_list_is_an_estimate_that_says_so(pool, expected, unlisted):
     assert cost(pool) == pytest.approx(expected, abs=0.005)
-    assert describe_cost(cluster(pools=(pool,)), expected).endswith(f"Google lists no price for {unlisted})")
+    assert describe_cost(cluster(pools=(pool,)), expected) == Naming("estimate", f"for {unlisted}")
 
 
 def test_a_price_that_the_policy_gives_is_no_estimate():
-    assert "estimate" not in describe_cost(
-        cluster(pools=(Pool("g2-standard-8", 1),)), 1, {"g2-standard-8": 1}
-    )
+    described = describe_cost(cluster(pools=(Pool("g2-standard-8", 1),)), 1, {"g2-standard-8": 1})
+    assert described == Naming("$1.00", without=["estimate"])
 
 
 @pytest.mark.parametrize("state", ["PROVISIONING", "STOPPING", "ERROR", "REBOOTING"])
 def test_a_cluster_that_is_not_billed_costs_nothing_whatever_its_machines(state):
     subject = cluster(state=state, pools=(Pool("z9-big", 1),))
     assert hourly_cost(subject, built_in_prices(), None) == 0
-    assert describe_cost(subject, 0.0) == f"1 × z9-big, not billed while {state}"
+    assert describe_cost(subject, 0.0) == Naming("z9-big", state, without=["$"])
 
 
 def test_a_plan_prices_clusters_of_one_shape_by_their_states():
@@ -105,9 +105,9 @@ def test_totals_leave_out_unknown_costs_but_are_not_zero_for_them():
 
 
 def test_the_machines_are_described_beside_the_cost():
-    assert describe_cost(cluster(pools=GPU_POOLS), 2.1) == "3 × n1-standard-8, 2 × T4, about $2.10/h"
+    assert describe_cost(cluster(pools=GPU_POOLS), 2.1) == Naming("3 × n1-standard-8", "2 × T4", "$2.10")
     autoscaled = cluster(pools=(Pool("z9-big", 1, autoscaled=True),))
-    assert describe_cost(autoscaled, None) == "1 × z9-big at the autoscaler's minimum, price unknown"
+    assert describe_cost(autoscaled, None) == Naming("1 × z9-big", "minimum", "unknown", without=["$"])
 
 
 def test_quota_is_held_by_every_resource_and_reclaimable_from_orphans():

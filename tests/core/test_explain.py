@@ -12,6 +12,7 @@ from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.runs import RegistryRows, Row
 from ray_reaper.core.explain import Scene, what_would_change
 from ray_reaper.core.plan import make_plan
+from tests.support.wording import Naming
 
 NOW = datetime(2027, 1, 15, 12, tzinfo=UTC)
 NIGHTS = [{"from": "22:00", "to": "06:00"}]
@@ -35,53 +36,54 @@ def outlook_of(*rows, age=120, labels=None, ray=None, empty=False, **fields):
     return what_would_change(decision, Scene(cluster.identity, spec, facts))
 
 
+# For each sentence: the wait, the reason that would follow, and what must change first.
 CASES = {
-    "young": (outlook_of(age=18), ["reapable in 12m if no header appears (NoHeader, 2027-01-15T12:12:00Z)"]),
-    "maxTTL": (outlook_of(DONE, maxTTL="1h"), ["reapable in 40m if its run does not start again"]),
+    "young": (lambda: outlook_of(age=18), [Naming("12m", "NoHeader", "2027-01-15T12:12:00Z")]),
+    "maxTTL": (lambda: outlook_of(DONE, maxTTL="1h"), [Naming("40m", "RunFinished", "2027-01-15T12:40:00Z")]),
     "maxTTL with no end": (
-        outlook_of(replace(DONE, ended_at=None), maxTTL="1h"),
-        ["the operator starts maxTTL"],
+        lambda: outlook_of(replace(DONE, ended_at=None), maxTTL="1h"),
+        [Naming("maxTTL", "operator")],
     ),
-    "live": (outlook_of(LIVE), ["if its run ends now: reapable at once", "if its launcher was killed"]),
+    "live": (lambda: outlook_of(LIVE), [Naming("run", "RunFinished"), Naming("idleTTL", "--drain")]),
     "live and idle": (
-        outlook_of(LIVE, ray=Idle(ago(15)), idleTTL="1h"),
-        ["reapable in 45m if Ray stays idle", "if its run ends now: reapable at once"],
+        lambda: outlook_of(LIVE, ray=Idle(ago(15)), idleTTL="1h"),
+        [Naming("45m", "Idle", "2027-01-15T12:45:00Z"), Naming("run", "RunFinished")],
     ),
     "busy": (
-        outlook_of(LIVE, ray=Busy(("a job",)), idleTTL="1h", maxAge="1d"),
+        lambda: outlook_of(LIVE, ray=Busy(("a job",)), idleTTL="1h", maxAge="1d"),
         [
-            "reapable in 22h, even if it is busy",
-            "if Ray's work ends now: reapable in 1h",
-            "if its run ends and Ray's work ends now: reapable at once",
+            Naming("22h", "MaxAgeExceeded"),
+            Naming("Ray", "1h", "Idle", without=["run"]),
+            Naming("run", "Ray", "RunFinished"),
         ],
     ),
-    "silent": (outlook_of(ray=Failure("524"), idleTTL="1h"), ["if Ray reports idle now: reapable in 1h"]),
+    "silent": (lambda: outlook_of(ray=Failure("524"), idleTTL="1h"), [Naming("Ray", "1h")]),
     "dated keep label": (
-        outlook_of(DONE, labels={"ray-reaper-keep": "2027-01-16"}),
-        ["reapable in 1d12h", "if its protection is lifted now: reapable at once"],
+        lambda: outlook_of(DONE, labels={"ray-reaper-keep": "2027-01-16"}),
+        [Naming("1d12h", "2027-01-17T00:00:00Z"), Naming("protection", "RunFinished")],
     ),
     "held and live": (
-        outlook_of(LIVE, holds=[{"name": "*"}]),
-        ["if its protection is lifted and its run ends"],
+        lambda: outlook_of(LIVE, holds=[{"name": "*"}]),
+        [Naming("protection", "run", "RunFinished")],
     ),
     "held, and of unknown owner": (
-        outlook_of(labels={"registry": ""}, holds=[{"name": "*"}]),
-        ["without its protection it would still be kept (OwnerUnknown)"],
+        lambda: outlook_of(labels={"registry": ""}, holds=[{"name": "*"}]),
+        [Naming("protection", "OwnerUnknown")],
     ),
-    "empty registry": (outlook_of(empty=True), ["if the registry gets its first row now: reapable at once"]),
-    "closed window": (outlook_of(DONE, windows=NIGHTS), ["reapable in 10h, when a window opens"]),
+    "empty registry": (lambda: outlook_of(empty=True), [Naming("registry", "NoHeader")]),
+    "closed window": (lambda: outlook_of(DONE, windows=NIGHTS), [Naming("10h", "window")]),
     "young, then a closed window": (
-        outlook_of(age=18, windows=NIGHTS),
-        ["reapable in 10h if no header appears"],
+        lambda: outlook_of(age=18, windows=NIGHTS),
+        [Naming("10h", "window", "NoHeader", "2027-01-15T22:00:00Z")],
     ),
-    "no create time": (outlook_of(age=None), ["neither time nor"]),
-    "another registry's": (outlook_of(labels={"registry": "theirs"}), ["only a policy for the registry"]),
-    "breaker": (outlook_of(limits={"maxNoHeader": 0}), ["reapable if its limit is raised"]),
-    "reapable": (outlook_of(DONE), ["reapable now", "to keep it"]),
+    "no create time": (lambda: outlook_of(age=None), [Naming("policy", without=["NoHeader"])]),
+    "another registry's": (lambda: outlook_of(labels={"registry": "theirs"}), [Naming("registry", "label")]),
+    "breaker": (lambda: outlook_of(limits={"maxNoHeader": 0}), [Naming("limit")]),
+    "reapable": (lambda: outlook_of(DONE), [Naming("reap-clusters --yes"), Naming("holds", "sf-ray-a")]),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_outlook(case):
-    sentences, starts = CASES[case]
-    assert [sentence[: len(start)] for sentence, start in zip(sentences, starts, strict=True)] == starts
+def test_each_way_to_another_verdict_gives_its_wait_and_its_condition(case):
+    outlook, ways = CASES[case]
+    assert outlook() == ways

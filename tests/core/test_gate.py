@@ -13,6 +13,7 @@ from ray_reaper.core.scope.projects import Project
 from ray_reaper.core.scope.reach import Places
 from tests.support.leased import LEASED, LEASES, released, renewed, stored
 from tests.support.scene import LABELS, NO_REGISTRY, cluster, decide, finished, header, held, policy, reach
+from tests.support.wording import Naming
 
 FLAGS = {"plain": Intent.REMOVE, "drain": Intent.DRAIN, "force": Intent.FORCE, "both": Intent.FORCED_DRAIN}
 LIVE = header("RUNNING")
@@ -79,7 +80,7 @@ def test_the_second_look(fresh, expected):
 
 def test_only_a_refusal_with_no_flag_offers_the_flags():
     assert "--drain" in ray_objects(Intent.REMOVE, BUSY)
-    assert "--drain" not in ray_objects(Intent.DRAIN, BUSY)
+    assert ray_objects(Intent.DRAIN, BUSY) == Naming("job train", without=["--drain"])
 
 
 @pytest.mark.parametrize("intent", Intent)

@@ -1,8 +1,7 @@
 import json
-from contextlib import suppress
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ray_reaper.api.values.times import format_time
@@ -87,10 +86,18 @@ def test_what_is_no_json_object_is_refused(data):
         decode_line(data)
 
 
-@given(st.sampled_from([*VERSION_1, "outcome", "evidence", "resource"]), JSON)
-def test_any_value_in_any_field_is_refused_or_usable(name, value):
-    found = decoded()
-    with suppress(ValueError):
-        found = decoded(**{name: value})
-    assert format_time(found.time) and float(found.hourly_cost or 0) >= 0
-    assert all(isinstance(text, str) for text in (found.policy, found.name, *found.labels.values()))
+def test_any_value_in_any_field_is_refused_or_usable():
+    usable = []
+
+    @given(st.sampled_from([*VERSION_1, "outcome", "evidence", "resource"]), JSON)
+    @example("hourlyCost", None)
+    def read(name, value):
+        try:
+            usable.append(found := decoded(**{name: value}))
+        except ValueError:
+            return
+        assert format_time(found.time) and float(found.hourly_cost or 0) >= 0
+        assert all(isinstance(text, str) for text in (found.policy, found.name, *found.labels.values()))
+
+    read()
+    assert usable

@@ -57,7 +57,7 @@ def test_a_cluster_is_matched_against_few_of_five_thousand_holds(monkeypatch):
         module, "fnmatchcase", lambda name, glob: tried.append(glob) or fnmatchcase(name, glob)
     )
     assert len(holds.naming(cluster("t123"), NOW)) == 2
-    assert len(tried) < 20
+    assert 0 < len(tried) < 20
 
 
 def binds_in(holds):

@@ -235,7 +235,8 @@ def test_only_a_required_notice_is_waited_for_even_with_no_warning_time(required
 
 
 def test_a_budget_of_zero_deletes_nothing():
-    assert due_after_sweep(Sweeps(limits={"maxDeletes": 0})) == []
+    sweeps = Sweeps(limits={"maxDeletes": 0})
+    assert due_after_sweep(sweeps) == [] and len(sweeps.plan.condemned) == 3
 
 
 def test_a_delete_under_way_is_not_due_again_and_costs_no_budget():

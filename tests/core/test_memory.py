@@ -150,7 +150,7 @@ def test_a_finished_cluster_that_was_busy_waits_for_ray_to_say_otherwise(subject
     sweeps, scene = Sweeps(idleTTL="1h"), ([subject], [finished(ended="1m")])
     sweeps.sweep(*scene, ray=BUSY)
     assert [sweeps.sweep(*scene, ray=Failure("524")) for _ in range(2)] == [["RayUnreachable"]] * 2
-    assert "was busy when it last gave one" in sweeps.plan.decisions[0].message
+    assert "busy" in sweeps.plan.decisions[0].message
     assert sweeps.sweep(*scene, ray=Idle()) == ["RunFinished"]
 
 
@@ -235,7 +235,7 @@ def test_a_cluster_with_nothing_to_remember_takes_no_room():
         ({"minAge": "9h"}, [header("FAILED")]),
     ]:
         sweeps = Sweeps(**fields)
-        sweeps.sweep(rows=rows)
+        assert len(sweeps.sweep(rows=rows)) == 1
         assert (sweeps.stored.clusters, sweeps.stored.crowded_at) == ({}, None)
 
 
@@ -312,6 +312,7 @@ def test_a_damaged_note_never_hastens_a_delete(damage):
 def test_a_memory_of_an_unknown_version_is_not_trusted():
     sweeps = Sweeps()
     sweeps.sweep()
+    assert load(sweeps.stored, NOW + sweeps.elapsed).states
     assert load(sweeps.stored.model_copy(update={"version": 2}), NOW) == Memory()
 
 

@@ -489,7 +489,8 @@ def test_unselected_and_non_ray_resources_are_in_no_plan():
 
 def test_every_label_of_the_selector_must_match():
     spec = policy(selector={"matchLabels": {"app": "scale-forecasting", "team": "a"}})
-    assert plan_of([cluster()], spec=spec).decisions == ()
+    plan = plan_of([cluster(), ours := cluster("ours", labels=LABELS | {"team": "a"})], spec=spec)
+    assert [decision.cluster for decision in plan.decisions] == [ours]
 
 
 def test_without_a_registry_the_name_prefix_selects():

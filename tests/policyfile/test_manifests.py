@@ -2,7 +2,7 @@ import json
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ray_reaper.api.policy import PolicySpec
@@ -71,16 +71,24 @@ def test_refusal_names_the_cause(documents, name, cause):
 TEXT = yaml.safe_dump(policy(spec=SPEC | {"holds": [{"name": "a*", "until": "2027-01-15"}]}))
 
 
-@given(
-    st.sampled_from([TEXT, json.dumps(policy())]),
-    st.integers(0, 200),
-    st.integers(0, 9),
-    st.text("{}[]:,-&*!|>?%#'\"\n\t <a1", max_size=6),
-)
-def test_damage_gives_a_policy_or_a_policy_error(text, start, length, junk):
-    try:
-        for manifest in read_manifests((text[:start] + junk + text[start + length :]).encode()):
-            list(manifest.holds())
-            PolicySpec.parse(manifest.raw_spec())
-    except PolicyError as error:
-        assert all(problem.isprintable() for problem in error.problems)
+def test_damage_gives_a_policy_or_a_policy_error():
+    policies, problems = [], []
+
+    @given(
+        st.sampled_from([TEXT, json.dumps(policy())]),
+        st.integers(0, 200),
+        st.integers(0, 9),
+        st.text("{}[]:,-&*!|>?%#'\"\n\t <a1", max_size=6),
+    )
+    @example(TEXT, 0, 0, "#\n")
+    def read(text, start, length, junk):
+        try:
+            for manifest in read_manifests((text[:start] + junk + text[start + length :]).encode()):
+                list(manifest.holds())
+                policies.append(PolicySpec.parse(manifest.raw_spec()))
+        except PolicyError as error:
+            problems.extend(error.problems)
+            assert all(problem.isprintable() for problem in error.problems)
+
+    read()
+    assert policies and problems

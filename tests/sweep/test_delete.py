@@ -18,6 +18,7 @@ from ray_reaper.sweep.single import SingleSweep
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.reaping import reap
 from tests.support.scene import LABELS, NO_REGISTRY, NOW, cluster, finished, header, held, job, policy
+from tests.support.wording import Naming
 
 pytestmark = pytest.mark.looptime
 
@@ -232,7 +233,7 @@ async def test_a_delete_that_never_completes_is_still_billing():
     world.delete_takes = None
     (result,) = await reap(world)
     assert (result.outcome, len(world.deletes)) == ("StillBilling", 1)
-    assert "after 5m it is still RUNNING" in result.detail and 300 <= world.elapsed < 302
+    assert result.detail == Naming("5m", "RUNNING") and 300 <= world.elapsed < 302
 
 
 @pytest.mark.parametrize("trouble", [CloudError("403"), UnansweredError("503"), lambda: asyncio.sleep(999)])
@@ -298,7 +299,7 @@ async def test_the_caller_is_told_only_of_deletes_that_were_accepted():
     world, accepted = orphans(2), []
     on(world, "delete", REFUSAL)
     await reap(world, told=accepted)
-    assert accepted == world.deletes[1:]
+    assert len(world.deletes) == 2 and accepted == world.deletes[1:]
 
 
 async def test_the_caller_is_told_of_each_delete_before_it_leaves():
@@ -320,8 +321,8 @@ async def test_work_that_ray_showed_is_passed_on_although_the_cluster_could_not_
 
 async def test_a_second_look_that_ray_had_no_part_in_and_that_failed_tells_nothing():
     world, told = one_orphan(), []
-    await reap(world, meanwhile=lambda: on(world, "get", CloudError("403")), told=told)
-    assert told == []
+    (result,) = await reap(world, meanwhile=lambda: on(world, "get", CloudError("403")), told=told)
+    assert (result.unread, told) == ("vertex", [])
 
 
 async def test_a_second_look_that_runs_out_of_time_deletes_nothing_and_says_so():
@@ -379,6 +380,7 @@ async def test_the_rate_limits_hold_and_the_look_comes_after_the_wait():
     results = await reap(world, policy(limits={"maxDeletes": 100}, deleteTimeout="30m"))
     assert {result.outcome for result in results} == {"Reaped"}
     for times, most in ((world.times("delete"), 30), (sorted(world.times("get") + world.times("list")), 300)):
+        assert len(times) > most
         assert all(later - earlier >= 60 for earlier, later in zip(times, times[most:], strict=False))
     queries = world.times("query")
     assert all(any(0 <= sent - asked <= 10 for asked in queries) for sent in world.times("delete"))
@@ -393,6 +395,7 @@ async def test_polling_yields_to_listing():
         asked = world.elapsed
         await world.cloud.list_location(ORPHAN.location, 0)
         assert world.elapsed - asked < 1
+    assert len(world.times("get")) > 600, "the polls never came near the rate limit"
     await deleting
 
 
@@ -403,6 +406,7 @@ async def test_a_thousand_deletes_do_not_starve_another_sweeps_one():
     await asyncio.sleep(5)
     (result,) = await reap(world, policy(registry=None, selector={"matchLabels": {"team": "b"}}, maxAge="1h"))
     assert result.outcome == "Reaped" and world.elapsed < 70
+    assert len(world.deletes) > 30 and not many.done()
     many.cancel()
     await asyncio.gather(many, return_exceptions=True)
 

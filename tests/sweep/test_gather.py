@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from ray_reaper.api.status import Mode
+from ray_reaper.cloud import services
 from ray_reaper.cloud.errors import UnansweredError
-from ray_reaper.cloud.services import MOST_RESOURCES
 from ray_reaper.core.cluster import Location
 from ray_reaper.core.evidence.activity import Idle
 from ray_reaper.core.memory.state import ClusterState, Memory, key_of
@@ -85,10 +85,14 @@ async def test_one_sweep_giving_up_does_not_fail_another_that_shares_its_listing
     assert await second == [cluster()]
 
 
-async def test_a_region_past_the_stated_size_is_refused_whole():
-    world = MemoryCloud([cluster(f"c{number}") for number in range(MOST_RESOURCES + 1)])
-    facts = await gather_facts(world.cloud, policy())
-    assert facts.resources == [] and "20,000" in facts.unread[HERE].cause
+async def test_a_region_past_the_stated_size_is_refused_whole(monkeypatch):
+    assert services.MOST_RESOURCES == 20_000
+    monkeypatch.setattr(services, "MOST_RESOURCES", 25)
+    full, over = (MemoryCloud([cluster(f"c{number}") for number in range(count)]) for count in (25, 26))
+    full.page_size = over.page_size = 10
+    assert len((await gather_facts(full.cloud, policy())).resources) == 25
+    facts = await gather_facts(over.cloud, policy())
+    assert facts.resources == [] and "25" in facts.unread[HERE].cause
 
 
 async def test_the_facts_say_when_probing_began():

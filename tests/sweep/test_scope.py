@@ -78,7 +78,8 @@ async def test_namesakes_are_deleted_one_by_one_and_never_supersede_each_other(c
 
     world.put(cluster("same", state="ERROR", **world.add_project("dev")))
     world.put(cluster("same", region="us-east4", age="1h", **world.add_project("deep")))
-    assert (await preview(world.cloud, scoped(regions=["us-central1", "us-east4"], maxAge="9h"))).due == ()
+    plan = await preview(world.cloud, scoped(regions=["us-central1", "us-east4"], maxAge="9h"))
+    assert (projects_of(plan.decisions), plan.due) == ("deep dev", ())
 
 
 @pytest.mark.parametrize(
@@ -199,7 +200,7 @@ async def test_empty_locations_stay_spread_when_sweeps_start_a_little_early_or_l
         await inventory.list_clusters(world.cloud, spec, found)
         counts.append(len(world.times("list")))
     first, *later = counts
-    assert max(later) <= first / 5
+    assert first == 30 * len(spec.regions) and max(later) <= first / 5
     assert sum(later[-7:]) >= first
 
 

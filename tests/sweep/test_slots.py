@@ -4,6 +4,7 @@ import pytest
 
 from ray_reaper.api.values.ranges import parse_request
 from ray_reaper.sweep.admission.slots import SlotPool, SweepSlots
+from tests.support.wording import Naming
 
 pytestmark = pytest.mark.looptime
 
@@ -36,7 +37,7 @@ async def test_a_thousand_deletes_do_not_starve_one_and_the_wait_is_explained():
     many = asyncio.create_task(sweep(pool, "auto", 1000))
     await asyncio.sleep(0.6)
     assert (await sweep(pool, "auto", 1, reasons))[0] <= 2
-    assert (reasons[0], reasons[-1]) == ("waiting: needs 1 delete slots, 0 free in the pool", None)
+    assert (reasons[0], reasons[-1]) == (Naming("needs 1", "0 free"), None)
     await many
 
 
@@ -44,7 +45,7 @@ async def test_a_large_minimum_is_not_starved_by_small_requests():
     pool = SlotPool(16)
     many = asyncio.create_task(sweep(pool, "auto", 1000))
     await asyncio.sleep(0.6)
-    assert max(await sweep(pool, 16, 16)) <= 3
+    assert max(await sweep(pool, 16, 16)) <= 3 and not many.done()
     await many
 
 

@@ -10,6 +10,7 @@ from ray_reaper.cloud.errors import NotFoundError, UnansweredError
 from ray_reaper.cloud.store.reader import StoreReader
 from tests.support.stored import TIMEOUT as T
 from tests.support.stored import cluster, lease_state, put_holder, put_keep
+from tests.support.wording import Naming
 
 
 def test_a_write_does_not_bring_back_a_store_that_has_gone(directory_store):
@@ -38,7 +39,7 @@ def test_what_a_killed_writer_left_is_no_holder(directory_store):
 def test_what_is_not_a_plain_file_is_not_read(directory_store, make):
     put_holder(directory_store, "run")
     make(Path(directory_store.url, "leases/run/odd.json"))
-    assert "leases/run/odd.json is damaged or unreadable" in lease_state(directory_store, "run").cause
+    assert lease_state(directory_store, "run").cause == Naming("leases/run/odd.json", "unreadable")
 
 
 def test_a_file_dated_past_the_calendar_stops_nothing(directory_store):

@@ -29,26 +29,40 @@ FIELDS = st.fixed_dictionaries(
 ANY_OBJECT = st.one_of(FIELDS, FIELDS, VALUES).map(lambda value: json.dumps(value).encode()) | st.binary()
 
 
-@given(ANY_OBJECT)
-@example(b"[" * 8000)
-@example(b'{"version": 1, "released": false, "ttlSeconds": ' + b"9" * 5000 + b"}")
-@example(b'{"version": 1, "released": false, "ttlSeconds": NaN}')
-def test_any_bytes_are_a_holder_within_the_limits_or_damaged(data):
-    with suppress(DamagedError):
-        ttl, released = objects.decode_holder(data, "gs://acme")
-        assert timedelta(seconds=30) <= ttl <= timedelta(hours=24)
-        assert type(released) is bool
+def test_any_bytes_are_a_holder_within_the_limits_or_damaged():
+    ttls = []
+
+    @given(ANY_OBJECT)
+    @example(b"[" * 8000)
+    @example(b'{"version": 1, "released": false, "ttlSeconds": ' + b"9" * 5000 + b"}")
+    @example(b'{"version": 1, "released": false, "ttlSeconds": NaN}')
+    @example(b'{"version": 1, "released": false, "ttlSeconds": 30}')
+    def read(data):
+        with suppress(DamagedError):
+            ttl, released = objects.decode_holder(data, "gs://acme")
+            ttls.append(ttl)
+            assert timedelta(seconds=30) <= ttl <= timedelta(hours=24)
+            assert type(released) is bool
+
+    read()
+    assert ttls
 
 
-@given(ANY_OBJECT)
-@example(b'{"version": 1, "until": "9999-12-31T23:59:59-23:59"}')
-@example(b'{"version": 1, "until": "2027-01-01T00:00:00Z", "reason": "\\u001b[2J\\ud800\\n"}')
-def test_any_bytes_are_a_printable_keep_or_damaged(data):
-    with suppress(DamagedError):
-        keep = objects.decode_keep(data)
-        assert keep.until.tzinfo is UTC
-        assert keep.by
-        assert f"{keep.by}{keep.reason}".isprintable()
+def test_any_bytes_are_a_printable_keep_or_damaged():
+    keeps = []
+
+    @given(ANY_OBJECT)
+    @example(b'{"version": 1, "until": "9999-12-31T23:59:59-23:59"}')
+    @example(b'{"version": 1, "until": "2027-01-01T00:00:00Z", "reason": "\\u001b[2J\\ud800\\n"}')
+    def read(data):
+        with suppress(DamagedError):
+            keeps.append(keep := objects.decode_keep(data))
+            assert keep.until.tzinfo is UTC
+            assert keep.by
+            assert f"{keep.by}{keep.reason}".isprintable()
+
+    read()
+    assert any("[2J" in keep.reason for keep in keeps)
 
 
 @given(ANY_OBJECT)

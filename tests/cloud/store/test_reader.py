@@ -77,7 +77,7 @@ async def test_a_bad_holder_spoils_only_its_own_lease(store, data, cause):
     put_holder(store, "bad", "a", released=True)
     store.write("leases/bad/b.json", data, T)
     leases = (await read(store, cluster("a", "good"), cluster("b", "bad"))).leases
-    assert leases["bad"].cause.startswith("leases/bad/b.json is damaged")
+    assert "leases/bad/b.json" in leases["bad"].cause and "damaged" in leases["bad"].cause
     assert cause in leases["bad"].cause
     assert len(leases["good"]) == 1
 

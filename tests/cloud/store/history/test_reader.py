@@ -14,6 +14,7 @@ from ray_reaper.core.history.lines import encode_line
 from ray_reaper.core.history.marks import Billed, TrialMark
 from ray_reaper.core.history.period import Period
 from tests.support.history import POLICY, at, line, put_lines
+from tests.support.wording import Naming
 
 MARCH = Period.month("2025-03")
 KEY = "history/2025-03-01/by-hand.jsonl"
@@ -65,7 +66,7 @@ def test_a_damaged_line_is_named_and_its_neighbours_are_read(store):
     store.write(KEY, GOOD + b'{"version":1,"ev\n\n' + b"x" * 300_000 + b"\n" + GOOD.rstrip(), 30)
     names, warnings = read(store)
     assert names == ["good", "good"]
-    assert [text.partition(" was")[0] for text in warnings] == [f"line 2 of {KEY}", f"line 4 of {KEY}"]
+    assert warnings == [Naming("line 2 ", KEY), Naming("line 4 ", KEY)]
 
 
 def test_a_huge_object_is_passed_over_unread(directory_store):
@@ -85,7 +86,7 @@ def test_an_object_of_nothing_but_damage_is_given_up(directory_store):
 def test_a_pipe_does_not_hang_the_reader(directory_store):
     put_lines(directory_store, line("deleted", "good"))
     os.mkfifo(f"{directory_store.url}/{KEY}")
-    assert read(directory_store) == (["good"], [f"{KEY} was passed over: it is not a plain file"])
+    assert read(directory_store) == (["good"], [Naming(KEY, "plain file")])
 
 
 def test_an_object_that_changes_or_goes_after_the_listing_is_no_error(store, monkeypatch):

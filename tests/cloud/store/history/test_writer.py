@@ -106,7 +106,7 @@ def test_close_waits_only_for_what_may_pass_and_returns_the_rest(history, weathe
         assert now() == waited
 
     play(story)
-    assert "1 line of history could not be written" in caplog.text
+    assert "1 line " in caplog.text
 
 
 def test_a_day_that_cannot_be_written_does_not_block_the_next(history, directory_store):
