@@ -8,7 +8,7 @@ from pathlib import Path
 from ray_reaper.api.crd import schema_of
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import PolicyStatus
-from ray_reaper.api.values.fields import Schema
+from ray_reaper.api.values.schema import Schema
 
 _PAGE = Path(__file__).resolve().parent.parent / "docs" / "policy.md"
 # The memory is not an interface, recentDeletes repeats `plan`, and other pages explain the rest.

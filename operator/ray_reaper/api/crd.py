@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from ray_reaper.api.policy import GROUP, KIND, PLURAL, VERSION, PolicySpec
 from ray_reaper.api.status import PolicyStatus
-from ray_reaper.api.values.fields import Schema
+from ray_reaper.api.values.schema import Schema
 
 _COLUMNS = (
     ("Ready", "string", '.status.conditions[?(@.type=="Ready")].status'),

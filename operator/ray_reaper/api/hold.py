@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field
 
 from ray_reaper.api.section import PolicyError, Section
-from ray_reaper.api.values import fields
+from ray_reaper.api.values import fields, places
 from ray_reaper.api.values.regions import VERTEX_REGIONS
 
 
@@ -14,10 +14,10 @@ class Hold(Section):
     may_be_null = ("region", "until", "reason")
 
     name: fields.NameGlob = Field(description="A cluster's name, or a glob such as sf-ray-demo-*.")
-    project: fields.ListedProject | None = Field(
+    project: places.ListedProject | None = Field(
         None, description="Hold it in this project only. Default: in all of the policy's projects."
     )
-    written_region: fields.RegionOrBlank | None = Field(
+    written_region: places.RegionOrBlank | None = Field(
         None,
         alias="region",
         description="Hold it in this region only. With an unknown region, it holds in all of them.",
@@ -31,7 +31,7 @@ class Hold(Section):
 
     @classmethod
     def salvage(cls, raw: object) -> Self:
-        """Return what can be made out of a hold in an invalid policy, or raise PolicyError if not its name.
+        """Return the legible part of a hold in an invalid policy. Raise PolicyError if its name is illegible.
 
         A field that cannot be read is left out, so that a typing error holds more and never less.
         """

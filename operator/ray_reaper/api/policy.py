@@ -11,10 +11,10 @@ from ray_reaper.api.registry import Registry
 from ray_reaper.api.scope import Scope
 from ray_reaper.api.section import BLANK, Section
 from ray_reaper.api.selector import Selection, Selector
-from ray_reaper.api.values import fields
+from ray_reaper.api.values import fields, places
 from ray_reaper.api.values.durations import format_duration
-from ray_reaper.api.values.fields import RULES, Schema, rule
 from ray_reaper.api.values.regions import VERTEX_REGIONS
+from ray_reaper.api.values.schema import RULES, Schema, rule
 
 GROUP = "rayreaper.dev"
 VERSION = "v1alpha1"
@@ -24,7 +24,7 @@ PLURAL = "rayreappolicies"
 
 
 def _as_written(default: object, description: str) -> Any:
-    """Return a field whose default is given as a user would write it, and as the CRD shows it."""
+    """Return a field whose default is as a user would write it ("5m"), which mypy would refuse in Field."""
     return Field(default, description=description)
 
 
@@ -142,13 +142,13 @@ class PolicySpec(Section):
     }
     may_be_null = ("dryRun", "maxAge", "deleteTimeout", "prices", "quota")
 
-    project: fields.Project | None = Field(
+    project: places.Project | None = Field(
         None, description="The Google Cloud project's id or number. Set this or scope."
     )
     scope: Scope | None = Field(
         None, description="Many projects, in place of project. It cannot be used with registry or quota."
     )
-    written_regions: tuple[fields.RegionOrAll, ...] = Field(
+    written_regions: tuple[places.RegionOrAll, ...] = Field(
         alias="regions",
         min_length=1,
         max_length=64,
@@ -206,7 +206,7 @@ class PolicySpec(Section):
         description="US dollars an hour for a type of machine, accelerator or disk (one GiB), "
         "in place of the built-in price.",
     )
-    quota: dict[fields.Region, _QuotaOfRegion] | None = Field(
+    quota: dict[places.Region, _QuotaOfRegion] | None = Field(
         None,
         max_length=64,
         description="Each region's quota, such as {us-central1: {cpus: 96, NVIDIA_TESLA_T4: 12}}.",
@@ -215,7 +215,7 @@ class PolicySpec(Section):
     @field_validator("written_regions")
     @classmethod
     def _without_repeats(cls, regions: tuple[str, ...]) -> tuple[str, ...]:
-        if fields.ALL_REGIONS in regions and len(set(regions)) > 1:
+        if places.ALL_REGIONS in regions and len(set(regions)) > 1:
             raise ValueError(_ALL_ALONE)
         return tuple(dict.fromkeys(regions))
 
@@ -248,14 +248,14 @@ class PolicySpec(Section):
 
     @property
     def all_regions(self) -> bool:
-        return fields.ALL_REGIONS in self.written_regions
+        return places.ALL_REGIONS in self.written_regions
 
     @property
     def regions(self) -> tuple[str, ...]:
         """The regions to sweep, with `all` spelt out."""
         if not self.all_regions:
             return self.written_regions
-        return (*VERTEX_REGIONS, *sorted(set(self.written_regions) - {fields.ALL_REGIONS, *VERTEX_REGIONS}))
+        return (*VERTEX_REGIONS, *sorted(set(self.written_regions) - {places.ALL_REGIONS, *VERTEX_REGIONS}))
 
     @property
     def suspended(self) -> bool:

@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 from pydantic import Field, model_validator
 
 from ray_reaper.api.section import Section
-from ray_reaper.api.values import fields
-from ray_reaper.api.values.fields import RULES, Schema, rule
+from ray_reaper.api.values import fields, places
+from ray_reaper.api.values.schema import RULES, Schema, rule
 
 
 class Columns(Section):
@@ -36,7 +36,7 @@ class Registry(Section):
     may_be_null = ("liveStatuses", "ignoredJobStatuses")
 
     dataset: fields.Dataset = Field(description="The BigQuery dataset.")
-    project: fields.Project | None = Field(
+    project: places.Project | None = Field(
         None, description="The dataset's project, in which the queries also run. Default: spec.project."
     )
     table: fields.Table = Field("run_registry", description="The table of runs.")

@@ -5,8 +5,8 @@ from typing import ClassVar, Self
 from pydantic import Field, field_validator, model_validator
 
 from ray_reaper.api.section import Section
-from ray_reaper.api.values import fields
-from ray_reaper.api.values.fields import RULES, Schema, rule
+from ray_reaper.api.values import fields, places
+from ray_reaper.api.values.schema import RULES, Schema, rule
 
 _NAMES_NOTHING = "must name something to sweep: set projects, folders or organization"
 
@@ -22,19 +22,19 @@ class Scope(Section):
         ]
     }
 
-    projects: tuple[fields.ListedProject, ...] = Field(
+    projects: tuple[places.ListedProject, ...] = Field(
         (), max_length=1000, description="Up to 1,000 projects, by id or number."
     )
-    folders: tuple[fields.Folder, ...] = Field(
+    folders: tuple[places.Folder, ...] = Field(
         (), max_length=100, description="Folders by number, with everything beneath them."
     )
-    organization: fields.Organization | None = Field(
+    organization: places.Organization | None = Field(
         None, description="An organization by number, with everything in it."
     )
     match_labels: fields.Labels | None = Field(
         None, description="Labels that a project must all carry, unless it is named in projects."
     )
-    exclude: tuple[fields.ProjectGlob, ...] = Field(
+    exclude: tuple[places.ProjectGlob, ...] = Field(
         (), max_length=1000, description="Projects that are never swept: ids, globs on ids, or numbers."
     )
 

@@ -35,8 +35,9 @@ def _extend_schema(schema: dict[str, Any], section: type["Section"]) -> None:
 def _absent_or_not_null(name: str) -> dict[str, Any]:
     """Return a schema that refuses a null in this field.
 
-    CEL cannot tell a null from an absent field within the cost budget of older API servers. But
-    they all check a null against `enum` and never against `not`. The enum's text is their message.
+    CEL cannot tell a null from an absent field within the cost budget of older API servers. But every
+    server checks a null against `enum`, and none against `not`, so a null fails both branches below.
+    The enum's one value is there to be shown in the server's error.
     """
     absent = {"properties": {name: {"enum": ["any value that is not blank, or no such field"]}}}
     absent_or_null: dict[str, Any] = {"properties": {name: {"not": {}}}}
@@ -82,8 +83,7 @@ class Section(BaseModel):
         if unknown := [name for name in raw if name not in known]:
             raise ValueError("; ".join(_unknown_field(name, known) for name in unknown[:3]))
         given = {name: value for name, value in raw.items() if value is not None}
-        nulls = raw.keys() - given.keys()
-        return given | dict.fromkeys(nulls and nulls.intersection(cls.never_null()), _NULL)
+        return given | {name: _NULL for name in raw if name not in given and name in cls.never_null()}
 
     @field_validator("*", mode="before")
     @classmethod

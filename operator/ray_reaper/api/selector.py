@@ -7,7 +7,7 @@ from pydantic import Field, StrictBool, model_validator
 
 from ray_reaper.api.section import Section
 from ray_reaper.api.values import fields
-from ray_reaper.api.values.fields import RULES, Schema, rule
+from ray_reaper.api.values.schema import RULES, Schema, rule
 
 _EMPTY_SELECTOR = "must not be empty: give matchLabels or matchAll: true, or leave it out for the defaults"
 _ONE_WAY_TO_MATCH = "matchAll and matchLabels exclude each other: remove one"

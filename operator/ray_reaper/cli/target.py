@@ -9,7 +9,7 @@ from typing import Any
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.section import PolicyError
-from ray_reaper.api.values import fields
+from ray_reaper.api.values.places import ALL_REGIONS
 from ray_reaper.cli.exits import CommandError, Exit
 from ray_reaper.cli.target_options import Flags, Where
 from ray_reaper.cloud.endpoints import Endpoints
@@ -84,11 +84,11 @@ def load_target(flags: Flags, overrides: Mapping[str, Any] | None = None) -> Tar
 def load_survey(flags: Flags) -> PolicySpec:
     """Return a spec for a command that judges nothing, and so can look anywhere under any policy."""
     if not flags.where.is_scope:
-        if fields.ALL_REGIONS not in flags.where.regions:
+        if ALL_REGIONS not in flags.where.regions:
             return load_target(flags).spec
         # The file or the environment may name a region that is newer than our list.
         spec = load_target(replace(flags, where=replace(flags.where, regions=()))).spec
-        return spec.model_copy(update={"written_regions": (fields.ALL_REGIONS, *spec.written_regions)})
+        return spec.model_copy(update={"written_regions": (ALL_REGIONS, *spec.written_regions)})
     if flags.policy is None:
         _refuse_name_without_file(flags)
         return starter_spec(flags.where)

@@ -9,7 +9,7 @@ import click
 
 from ray_reaper.api.registry import Registry
 from ray_reaper.api.section import PolicyError
-from ray_reaper.api.values import fields
+from ray_reaper.api.values import places
 from ray_reaper.cli.options import parsed_by
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.store_option import store_option
@@ -57,7 +57,7 @@ def _split(parse: Callable[[str], str], values: Sequence[str]) -> _Names:
 
 
 def every_project(values: Sequence[str]) -> _Names:
-    return _split(fields.parse_project, values)
+    return _split(places.parse_project, values)
 
 
 def last_project(values: Sequence[str]) -> _Names:
@@ -70,7 +70,7 @@ def last_project(values: Sequence[str]) -> _Names:
 
 
 def _organization(values: Sequence[str]) -> str | None:
-    numbers = _split(fields.parse_organization, values)
+    numbers = _split(places.parse_organization, values)
     if numbers[1:]:
         raise ValueError("it takes one organization: run the command once for each")
     return numbers[0] if numbers else None
@@ -103,7 +103,7 @@ def where_options(
             "--folder",
             "folders",
             "NUMBER",
-            lambda values: _split(fields.parse_folder, values),
+            lambda values: _split(places.parse_folder, values),
             "Every project beneath a folder. Repeat it, or use commas.",
         ),
         _repeatable("--organization", "organization", "NUMBER", _organization, "Every project in it."),
@@ -111,7 +111,7 @@ def where_options(
             "--region",
             "regions",
             "REGION",
-            lambda values: _split(fields.parse_region, values),
+            lambda values: _split(places.parse_region, values),
             f"Repeat it, or use commas. Default: {default_region}.",
         ),
         click.option("--all-regions", is_flag=True, help="Look in every region that Vertex AI serves."),
@@ -129,7 +129,7 @@ def where_options(
         ) -> None:
             if all_regions and regions:
                 raise click.UsageError("--all-regions and --region exclude each other: leave one out")
-            regions = (fields.ALL_REGIONS,) if all_regions else regions
+            regions = (places.ALL_REGIONS,) if all_regions else regions
             command(where=Where(projects, folders, organization, regions), **others)
 
         return _with_options(with_where, options)

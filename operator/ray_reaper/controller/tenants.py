@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ray_reaper.api.policy import PolicySpec
-from ray_reaper.api.values.fields import parse_project
+from ray_reaper.api.values.places import parse_project
 from ray_reaper.api.values.text import quoted, some_of
 from ray_reaper.core.scope.reach import EVERYWHERE, Reach, containers_of
 

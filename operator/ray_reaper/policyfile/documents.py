@@ -6,7 +6,7 @@ from typing import Any
 
 from ray_reaper.api.section import PolicyError
 from ray_reaper.api.values.text import quoted
-from ray_reaper.policyfile.kubectl_yaml import TOO_DEEP, read_yaml
+from ray_reaper.policyfile.kubectl_yaml import TOO_DEEP, read_float, read_yaml
 
 LARGEST_FILE = 1 << 20
 _SPACE = re.compile(r"\s*")
@@ -36,7 +36,7 @@ def _decoded(data: bytes) -> str:
 
 def _read_json(text: str) -> list[object] | None:
     """Return None if it is not JSON. It may still be YAML, which can start in the same way."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_number)
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=read_float)
     documents, position = [], 0
     try:
         while (space := _SPACE.match(text, position)) and space.end() < len(text):
@@ -49,10 +49,6 @@ def _read_json(text: str) -> list[object] | None:
     except ValueError:
         return None
     return documents
-
-
-def _number(text: str) -> float:
-    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -113,10 +113,12 @@ def _scalar(event: yaml.ScalarEvent) -> object:
     digits = text.replace("_", "")
     if _INTEGER.fullmatch(digits):
         return int(digits, 8 if re.match("[-+]?0[0-7]", digits) else 0)
-    if _FLOAT.fullmatch(digits):
-        # kubectl sends JSON, in which 3.0 is 3.
-        return int(number) if (number := float(digits)).is_integer() else number
-    return text
+    return read_float(digits) if _FLOAT.fullmatch(digits) else text
+
+
+def read_float(text: str) -> float:
+    """kubectl sends JSON, in which 3.0 is 3."""
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _key(event: yaml.Event, key: object) -> str:

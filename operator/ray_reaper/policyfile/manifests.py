@@ -70,13 +70,13 @@ class Manifest:
         for raw in memory["holds"] if isinstance(memory.get("holds"), list) else ():
             with suppress(ValueError):
                 stored.append(StoredHold.model_validate(raw))
-        # Only the operator knows the tenants, so a spec counts as taken only if its status says so.
-        taken = status.get("mode") and status.get("observedGeneration") == self._part("metadata").get(
-            "generation"
-        )
-        with suppress(PolicyError):
-            PolicySpec.parse(self.raw_spec())
-            stored = [] if taken else stored
+        # The stored holds bind until the operator accepts a newer spec. It may refuse a valid one, for a
+        # project that the tenant is not allowed, so only the status can say that it has.
+        generation = self._part("metadata").get("generation")
+        if status.get("mode") and status.get("observedGeneration") == generation:
+            with suppress(PolicyError):
+                PolicySpec.parse(self.raw_spec())
+                stored = []
         return binding_holds(self.full_name, self.body.get("spec"), stored, EVERYWHERE)
 
     def _part(self, key: str) -> dict[str, Any]:

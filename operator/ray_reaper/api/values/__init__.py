@@ -1,1 +1,1 @@
-"""The kinds of value that a policy holds: durations, times, ranges and text."""
+"""The kinds of value that a policy holds: places, durations, times, ranges and text."""

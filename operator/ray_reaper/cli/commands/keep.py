@@ -10,7 +10,7 @@ import click
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.values.durations import format_duration, parse_duration
-from ray_reaper.api.values.fields import ALL_REGIONS
+from ray_reaper.api.values.places import ALL_REGIONS
 from ray_reaper.api.values.times import format_time, parse_until
 from ray_reaper.cli import session
 from ray_reaper.cli.exits import CommandError, Exit

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.section import PolicyError
-from ray_reaper.api.values.fields import parse_project, parse_region
+from ray_reaper.api.values.places import parse_project, parse_region
 from ray_reaper.api.values.text import quoted
 from ray_reaper.cli.target import Target, load_target
 from ray_reaper.cli.target_options import Flags, Where

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from ray_reaper.api.scope import Scope
-from ray_reaper.api.values.fields import parse_project
+from ray_reaper.api.values.places import parse_project
 from ray_reaper.core.cluster import Location, RayCluster
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.scope.projects import Project
