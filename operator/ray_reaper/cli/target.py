@@ -14,7 +14,7 @@ from ray_reaper.cli.exits import CommandError, Exit
 from ray_reaper.cli.target_options import Flags, Where
 from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.core.holds import Holds
-from ray_reaper.library.settings import PROJECT_ENV, endpoints_for, from_environment
+from ray_reaper.library.settings import PROJECT_ENV, endpoints_for, read_environment
 from ray_reaper.policyfile.documents import LARGEST_FILE
 from ray_reaper.policyfile.manifests import Manifest, pick, read_manifests
 
@@ -66,8 +66,8 @@ def load_target(flags: Flags, overrides: Mapping[str, Any] | None = None) -> Tar
                 f"{DEFAULTS_IN_USE}, and their registry belongs to one project: "
                 f"with {_SCOPE_FLAGS}, {PASS_A_POLICY}"
             )
-        defaults = {"registry": {"dataset": from_environment()[1]}}
-        return Target(_over_environment(where, _overlaid(defaults, changes)), flags.store)
+        defaults = {"registry": {"dataset": read_environment().dataset}}
+        return Target(_spec_from_flags(where, _overlaid(defaults, changes)), flags.store)
     with errors_from(file_label(flags.policy)):
         manifests = read_policy_file(flags.policy)
         chosen = pick(manifests, flags.policy_name)
@@ -77,12 +77,12 @@ def load_target(flags: Flags, overrides: Mapping[str, Any] | None = None) -> Tar
                 f"its {field} belongs to one project, so it cannot go with {_SCOPE_FLAGS}: "
                 "run the command once for each project"
             )
-        spec = PolicySpec.parse(_overlaid(_moved(raw, where), changes))
+        spec = PolicySpec.parse(_overlaid(_with_places(raw, where), changes))
     return Target(spec, flags.store, chosen.full_name, manifests)
 
 
 def load_survey(flags: Flags) -> PolicySpec:
-    """Return a spec for a command that judges nothing, and so can look anywhere under any policy."""
+    """Return a spec for looking only. It judges nothing, so a registry does not rule out a scope."""
     if not flags.where.is_scope:
         if ALL_REGIONS not in flags.where.regions:
             return load_target(flags).spec
@@ -95,11 +95,11 @@ def load_survey(flags: Flags) -> PolicySpec:
     with errors_from(file_label(flags.policy)):
         raw = pick(read_policy_file(flags.policy), flags.policy_name).raw_spec()
         kept = {field: raw[field] for field in ("scope", "regions", "prices") if field in raw}
-        return PolicySpec.parse(_moved(kept | STARTER_RULES, flags.where))
+        return PolicySpec.parse(_with_places(kept | STARTER_RULES, flags.where))
 
 
 def starter_spec(where: Where) -> PolicySpec:
-    return _over_environment(where, STARTER_RULES)
+    return _spec_from_flags(where, STARTER_RULES)
 
 
 def read_policy_file(path: str) -> list[Manifest]:
@@ -131,19 +131,19 @@ def _refuse_name_without_file(flags: Flags) -> None:
         raise PolicyError("--name picks a policy from a file: add --policy FILE")
 
 
-def _over_environment(where: Where, rules: Mapping[str, Any]) -> PolicySpec:
-    project, _, regions = from_environment()
+def _spec_from_flags(where: Where, rules: Mapping[str, Any]) -> PolicySpec:
+    project, _, regions = read_environment()
     if not (where.names_projects or project):
         raise PolicyError(
             f"no project is given: pass --project, or set {PROJECT_ENV} (--help has other ways)"
         )
-    raw = _moved({"project": project, "regions": regions.split(","), **rules}, where)
+    raw = _with_places({"project": project, "regions": regions.split(","), **rules}, where)
     with errors_from("the flags or the SF_* variables"):
         return PolicySpec.parse(raw)
 
 
-def _moved(raw: dict[str, Any], where: Where) -> dict[str, Any]:
-    """Return the spec with the flags' places for its own. What narrows its scope stays."""
+def _with_places(raw: dict[str, Any], where: Where) -> dict[str, Any]:
+    """Return the spec with the flags' places instead of its own. Its matchLabels and exclude stay."""
     raw = raw | ({"regions": list(where.regions)} if where.regions else {})
     scope = raw.get("scope", {})
     if not where.names_projects or not isinstance(scope, dict):

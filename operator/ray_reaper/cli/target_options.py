@@ -33,11 +33,11 @@ class Where:
 
     @property
     def is_scope(self) -> bool:
-        return bool(self.projects[1:] or self.folders or self.organization)
+        return bool(len(self.projects) > 1 or self.folders or self.organization)
 
     @property
-    def to_narrow(self) -> str:
-        """The end of advice to pass --project, which beside a folder or an organization would only add."""
+    def narrowing_hint(self) -> str:
+        """Ends advice to pass --project, which widens the search if it is added to these flags."""
         return ", in place of --folder or --organization" if self.folders or self.organization else ""
 
 
@@ -71,7 +71,7 @@ def last_project(values: Sequence[str]) -> _Names:
 
 def _organization(values: Sequence[str]) -> str | None:
     numbers = _split(places.parse_organization, values)
-    if numbers[1:]:
+    if len(numbers) > 1:
         raise ValueError("it takes one organization: run the command once for each")
     return numbers[0] if numbers else None
 

@@ -10,9 +10,9 @@ from datetime import timedelta
 from typing import Self
 
 from ray_reaper.api.values.durations import format_duration, parse_duration
+from ray_reaper.cloud.calls.retry import retry_blocking
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.interface import with_retries
 from ray_reaper.cloud.store.marker import require_store
 from ray_reaper.cloud.store.urls import STORE_ENV, open_store, store_url
 from ray_reaper.core.evidence.store import LEASE_LABEL
@@ -125,7 +125,7 @@ class _Renewer:
 
     def start(self) -> None:
         try:
-            with_retries(lambda: self._write(released=False), _PATIENCE - _CALL_TIMEOUT)
+            retry_blocking(lambda: self._write(released=False), _PATIENCE - _CALL_TIMEOUT)
         except BaseException:
             self._store.close()
             raise
@@ -149,7 +149,7 @@ class _Renewer:
                     self._warn(f"could not be renewed, and will be tried again: {error}")
             try:
                 # Without a release this is a last renewal, which gives the next task a whole ttl to join.
-                with_retries(lambda: self._write(released=self._release), _PATIENCE - _CALL_TIMEOUT)
+                retry_blocking(lambda: self._write(released=self._release), _PATIENCE - _CALL_TIMEOUT)
             except Exception as error:
                 self._warn(f"could not be written at its end, so it is left to lapse: {error}")
 

@@ -95,7 +95,8 @@ def format_reap_plan(plan: ReapPlan) -> str:
 
 def header_lines(plan: ReapPlan) -> Iterator[str]:
     yield f"registry: {one_line(plan.registry, _LONGEST_SENTENCE) or 'none'}"
-    regions = len(plan.regions) if plan.regions[_MOST_REGIONS:] else ", ".join(map(one_line, plan.regions))
+    count = len(plan.regions)
+    regions = count if count > _MOST_REGIONS else ", ".join(map(one_line, plan.regions))
     yield f"regions read: {regions or 'none'}"
     yield f"age floor: {plan.min_age_seconds:.10g}s"
 

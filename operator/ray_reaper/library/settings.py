@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.values.text import quoted
@@ -44,26 +44,24 @@ class Settings:
     @classmethod
     def resolve(cls) -> Self:
         """Read SF_PROJECT_ID, SF_REGISTRY_DATASET_ID or else SF_DATASET_ID, and SF_REGION."""
-        settings = cls(*from_environment())
+        settings = cls(*read_environment())
         if not settings.project_id:
             raise ValueError(f"no project is given: set {PROJECT_ENV}, or pass settings=Settings('acme-ml')")
         return settings
 
 
-def from_environment() -> tuple[str, str, str]:
-    """Return the project, which may be empty, the dataset and the region."""
+class Environment(NamedTuple):
+    project: str  # empty if it is not set
+    dataset: str
+    region: str
 
+
+def read_environment() -> Environment:
     def read(name: str) -> str:
         return os.environ.get(name, "").strip()
 
     dataset = read("SF_REGISTRY_DATASET_ID") or read("SF_DATASET_ID") or _DEFAULT_DATASET
-    return read(PROJECT_ENV), dataset, read("SF_REGION") or _DEFAULT_REGION
-
-
-def raw_spec(project: str, dataset: str, regions: Sequence[str]) -> dict[str, Any]:
-    """Return the spec of a policy that leaves all else to the defaults."""
-    names = regions.split(",") if isinstance(regions, str) else list(regions)
-    return {"project": project, "regions": names, "registry": {"dataset": dataset}}
+    return Environment(read(PROJECT_ENV), dataset, read("SF_REGION") or _DEFAULT_REGION)
 
 
 def as_duration(seconds: float) -> str:

@@ -22,7 +22,6 @@ from ray_reaper.library.settings import (
     SettingsLike,
     as_duration,
     endpoints_for,
-    raw_spec,
 )
 from ray_reaper.sweep.single import SingleSweep, preview
 
@@ -49,7 +48,7 @@ def plan_reap_clusters(
 
     async def look() -> ReapPlan:
         async with _connected(spec) as cloud:
-            return reap_plan_of(_whole(await preview(cloud, spec)), {})
+            return reap_plan_of(_complete(await preview(cloud, spec)), {})
 
     return run_in_background(look)
 
@@ -67,7 +66,7 @@ def reap_clusters(
     spec = _spec(settings, regions, min_age_seconds)
 
     async def show(plan: Plan) -> Sequence[Decision]:
-        logger.warning("%s", format_reap_plan(reap_plan_of(_whole(plan), {})))
+        logger.warning("%s", format_reap_plan(reap_plan_of(_complete(plan), {})))
         _log_doubts(plan)
         if not yes:
             logger.warning("DRY RUN: nothing was deleted; pass yes=True for that")
@@ -129,14 +128,17 @@ def _log_doubts(plan: Plan) -> None:
 
 def _spec(settings: SettingsLike | None, regions: Sequence[str] | None, min_age_seconds: float) -> PolicySpec:
     settings = Settings.resolve() if settings is None else settings
-    raw = raw_spec(settings.project_id, settings.registry_dataset_id, regions or [settings.region])
+    registry: dict[str, object] = {"dataset": settings.registry_dataset_id}
     # A launcher's own settings class need not have this field.
     if ignored := getattr(settings, "ignored_job_statuses", ()):
-        raw["registry"]["ignoredJobStatuses"] = [ignored] if isinstance(ignored, str) else list(ignored)
+        registry["ignoredJobStatuses"] = [ignored] if isinstance(ignored, str) else list(ignored)
+    regions = regions or [settings.region]
+    names = regions.split(",") if isinstance(regions, str) else list(regions)
+    raw = {"project": settings.project_id, "regions": names, "registry": registry}
     return PolicySpec.parse(raw | {"minAge": as_duration(min_age_seconds)}, path="settings")
 
 
-def _whole(plan: Plan) -> Plan:
+def _complete(plan: Plan) -> Plan:
     if problems := _problems(plan):
         raise UnreadableError("; ".join(problems))
     return plan

@@ -72,9 +72,9 @@ def command(requests: dict[str, Request], flags: Flags, output: str) -> None:
     for resource in (resource for resource, request in requests.items() if request.minimum is None):
         usual = usual_holding(plan, prices, resource)
         source = "the median of the selected clusters" if usual else "since no selected cluster holds any"
-        terminal.remark(f"auto is {usual or 1} {resource}, {source}", "note")
+        terminal.remark("note", f"auto is {usual or 1} {resource}, {source}")
     for spot in blind_spots(plan, prices):
-        terminal.remark(spot, "note")
+        terminal.remark("note", spot)
     problems.warn_of(spec, plan.facts)
     problems.complain_of(errors)
     fits = any(answer.admitted for answer in answers.values())

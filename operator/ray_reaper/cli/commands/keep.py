@@ -22,10 +22,11 @@ from ray_reaper.cli.output.progress import watch_listing
 from ray_reaper.cli.store_option import STORE_TIMEOUT, opened, required, store_option
 from ray_reaper.cli.target import starter_spec
 from ray_reaper.cli.target_options import Where, last_project, where_options
+from ray_reaper.cloud.calls.retry import retry_blocking
 from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.interface import Store, fetch, with_retries
+from ray_reaper.cloud.store.interface import Store, fetch
 from ray_reaper.cloud.store.marker import require_store
 from ray_reaper.cloud.store.urls import check_emulators
 from ray_reaper.core.cluster import RayCluster
@@ -87,25 +88,24 @@ def command(
     url, endpoints = required(store), Endpoints.from_environment(store)
     spec = _search_for(wanted, where)
     check_emulators(url, endpoints)
-    with opened(url) as place:
-        require_store(place, STORE_TIMEOUT)
-        now = place.now(STORE_TIMEOUT)
+    with opened(url) as opened_store:
+        require_store(opened_store, STORE_TIMEOUT)
+        now = opened_store.now(STORE_TIMEOUT)
         if until and not now < until <= now + objects.LONGEST_KEEP:
             latest = format_time(now + objects.LONGEST_KEEP)
             raise click.UsageError(f"--until: {_LIMIT}: write a time from now to {latest}")
-        cluster = _the_one(
-            wanted, where, spec, session.run(endpoints, lambda cloud: watch_listing(cloud, spec))
-        )
-        now = place.now(STORE_TIMEOUT)  # again, since the search takes time
+        facts = session.run(endpoints, lambda cloud: watch_listing(cloud, spec))
+        cluster = _the_one(wanted, where, spec, facts)
+        now = opened_store.now(STORE_TIMEOUT)  # again, since the search takes time
         keep = Keep(until or now + (length or timedelta(0)), _author(), reason)
         key = objects.keep_key(cluster)
-        replaced = _keep_at(place, key)
+        replaced = _keep_at(opened_store, key)
         # A release is a keep that ends now, so that it too records who and why.
-        with_retries(lambda: place.write(key, objects.encode_keep(keep), STORE_TIMEOUT), STORE_TIMEOUT)
+        retry_blocking(lambda: opened_store.write(key, objects.encode_keep(keep), STORE_TIMEOUT))
 
     if replaced and replaced.until > now:
         why = f": {replaced.reason}" if replaced.reason else ""
-        terminal.remark(f"it was kept by {replaced.by} until {format_time(replaced.until)}{why}", "note")
+        terminal.remark("note", f"it was kept by {replaced.by} until {format_time(replaced.until)}{why}")
     if output == "json":
         which = {"name": cluster.name, "project": cluster.project, "region": cluster.region}
         terminal.say_json(which | {"until": format_time(keep.until), "by": keep.by, "reason": reason})

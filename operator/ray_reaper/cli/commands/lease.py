@@ -19,9 +19,9 @@ from ray_reaper.cli.store_option import required, store_option
 from ray_reaper.cloud.store.objects import parse_lease_id
 from ray_reaper.library.leases import LeaseError, lease
 
-LEASE_ENV = "RAY_REAPER_LEASE"
+_LEASE_ENV = "RAY_REAPER_LEASE"
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
-_TYPED = ("SIGINT", "SIGQUIT")
+_SENT_BY_KEYS = ("SIGINT", "SIGQUIT")
 # As a shell reports them.
 _CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128
 
@@ -73,7 +73,7 @@ def command(
     try:
         # The handlers outlast the lease, so that a second signal cannot cut the release short.
         with ExitStack() as handlers, held:
-            code = _run(words, {**os.environ, LEASE_ENV: held.id}, handlers)
+            code = _run(words, {**os.environ, _LEASE_ENV: held.id}, handlers)
     except LeaseError as error:
         raise CommandError(Exit.UNREAD, str(error)) from None
     raise click.exceptions.Exit(code)
@@ -87,7 +87,7 @@ def _run(words: Sequence[str], environment: Mapping[str, str], handlers: ExitSta
         if child is None:
             early.append(number)
         # A terminal sends Ctrl-C to the child too, and a second one would interrupt its clean-up.
-        elif not (signal.Signals(number).name in _TYPED and _in_foreground()):
+        elif not (signal.Signals(number).name in _SENT_BY_KEYS and _in_foreground()):
             child.send_signal(number)
 
     for number in (getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)):

@@ -85,7 +85,7 @@ def command(
         entries = (document.entry_of(decision, deletes) for decision in plan.decisions)
         document.say_document(summary, entries, errors)
         if plan.unmanaged and not target.policy_name:
-            terminal.remark(f"{DEFAULTS_IN_USE}: {_describe_unselected(plan, target)}", "note")
+            terminal.remark("note", f"{DEFAULTS_IN_USE}: {_describe_unselected(plan, target)}")
     elif deletes.results:
         terminal.say("\n".join(["", terminal.bold("outcome:"), *deletes.lines(spec), "", summary["plan"]]))
     elif plan.due and not plan.facts.store_pause:
@@ -93,9 +93,9 @@ def command(
     problems.complain_of(errors)
     held = list(_why_held(plan))
     for why in held:
-        terminal.remark(why, "held", "yellow")
+        terminal.remark("held", why)
     if pause := plan.facts.store_pause:
-        terminal.remark(f"{pause}; nothing is deleted until the pause is removed", "paused", "yellow")
+        terminal.remark("paused", f"{pause}; nothing is deleted until the pause is removed")
     refused = held or (yes and pause)
     leave(deletes.exit, Exit.UNREAD if errors else Exit.DONE, Exit.REFUSED if refused else Exit.DONE)
 

@@ -69,7 +69,8 @@ def command(
     """
     if drain_timeout is not None and not drains:
         raise click.UsageError("--drain-timeout limits --drain: add --drain")
-    target, intent = wanted.target(flags), Intent("remove" + " --drain" * drains + " --force" * force)
+    target = wanted.target(flags)
+    intent = Intent("remove" + (" --drain" if drains else "") + (" --force" if force else ""))
     patience = _DRAIN_TIMEOUT if drain_timeout is None else drain_timeout
     endpoints, mode = target.endpoints(), Mode.ENFORCE if yes else Mode.DRY_RUN
     if yes:
@@ -111,8 +112,8 @@ def _the_one(wanted: Wanted, where: Where, plan: Plan, target: Target) -> Decisi
     cluster, spec = clusters[0], plan.spec
     if plan.facts.failures and not wanted.location:
         unread = some_of(list(dict.fromkeys(_name_of(each, plan) for each in plan.facts.failures)))
-        flags = f"--project {cluster.project} " * bool(spec.scope) + f"--region {cluster.region}"
-        return f"{unread} may hold another {name}: pick this one with {flags}{where.to_narrow}"
+        flags = (f"--project {cluster.project} " if spec.scope else "") + f"--region {cluster.region}"
+        return f"{unread} may hold another {name}: pick this one with {flags}{where.narrowing_hint}"
     if decision := decision_on(cluster, plan):
         return decision
     lack = why_unselected(cluster, spec)
@@ -136,7 +137,7 @@ def _report_no_match(wanted: Wanted, plan: Plan, why: str, output: str) -> NoRet
             document.summary_of(plan, [], Outcomes(), plan=f"refused: {why}"), entries, errors
         )
     problems.complain_of(errors)
-    terminal.remark(why, "refused", "yellow")
+    terminal.remark("refused", why)
     leave(Exit.UNREAD if errors else Exit.REFUSED)
 
 
@@ -155,6 +156,6 @@ def _report(review: Review, plan: Plan, deletes: Outcomes, preview: str, output:
         terminal.say(terminal.safe(conclusion) if result else f"Dry run: {preview}. Add --yes to do so.")
     problems.complain_of(errors)
     if refusal:
-        terminal.remark(refusal, "refused", "yellow")
+        terminal.remark("refused", refusal)
     kept = refusal or (result and result.outcome in (Outcome.SPARED, Outcome.REPLACED))
     leave(deletes.exit, Exit.UNREAD if errors else Exit.DONE, Exit.REFUSED if kept else Exit.DONE)

@@ -15,9 +15,9 @@ from ray_reaper.cli.options import output_option, parsed_by
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.savings import BarStyle, report_csv, report_json, report_text
 from ray_reaper.cli.store_option import STORE_TIMEOUT, opened, required, store_option
+from ray_reaper.cloud.calls.retry import retry_blocking
 from ray_reaper.cloud.store.history.reader import HistoryReader
 from ray_reaper.cloud.store.history.reporting import tally_of
-from ray_reaper.cloud.store.interface import with_retries
 from ray_reaper.core.history.grouping import Grouping
 from ray_reaper.core.history.period import Period
 
@@ -41,8 +41,7 @@ class _Commentary:
     def warn(self, text: str) -> None:
         self._warnings += 1
         if self._warnings <= _MOST_WARNINGS:
-            terminal.show_progress("")
-            terminal.remark(text, "warning", "yellow")
+            terminal.warn(text)
 
     def progress(self, key: str, lines: int) -> None:
         if (now := time.monotonic()) - self._drawn >= _REDRAW_EVERY:
@@ -52,7 +51,7 @@ class _Commentary:
     def end(self) -> None:
         terminal.show_progress("")
         if (more := self._warnings - _MOST_WARNINGS) > 0:
-            terminal.remark(f"{more:,} more lines or objects were passed over", "warning", "yellow")
+            terminal.warn(f"{more:,} more lines or objects were passed over")
 
 
 @click.command("report", short_help="Add up what was deleted, and what dry runs would have.")
@@ -95,16 +94,16 @@ def command(
     if since and month:
         raise click.UsageError("--since and --month exclude each other: leave one out")
     commentary, length = _Commentary(), since or _DEFAULT_LENGTH
-    with opened(required(store)) as place:
-        terminal.show_progress(f"reading {place.url}")
-        period = month or Period.last(length, with_retries(lambda: place.now(STORE_TIMEOUT), STORE_TIMEOUT))
-        reader = HistoryReader(place, commentary.warn)
+    with opened(required(store)) as opened_store:
+        terminal.show_progress(f"reading {opened_store.url}")
+        period = month or Period.last(length, retry_blocking(lambda: opened_store.now(STORE_TIMEOUT)))
+        reader = HistoryReader(opened_store, commentary.warn)
         tally = tally_of(reader, period, by, commentary.progress)
     commentary.end()
 
-    short = f"{counted(reader.unread, 'object')} could not be read, so the figures are incomplete"
+    incomplete = f"{counted(reader.unread, 'object')} could not be read, so the figures are incomplete"
     if output == "json":
-        errors = {"errors": [{"source": "store", "message": short}]} if reader.unread else {}
+        errors = {"errors": [{"source": "store", "message": incomplete}]} if reader.unread else {}
         terminal.say_json(report_json(tally, assume) | errors)
     elif output == "csv":
         terminal.say(report_csv(tally, assume))
@@ -113,7 +112,7 @@ def command(
         title = f"History of {period.start:%B %Y}, in UTC" if month else f"History of {recent}"
         terminal.say("\n".join([title, *report_text(tally, by.name, assume, _bar_style())]))
     if reader.unread:
-        terminal.complain(short)
+        terminal.complain(incomplete)
     leave(Exit.UNREAD if reader.unread else Exit.DONE)
 
 

@@ -56,7 +56,7 @@ def command(paths: tuple[str, ...], store: str | None, output: str) -> None:
     check_emulators(url, endpoints)
     webhook, started = os.environ.get(WEBHOOK_ENV, "").strip(), format_time(datetime.now(UTC))
     if not webhook and any("notify" in manifest.raw_spec() for manifest in files.manifests):
-        terminal.remark(f"a policy has notify, and {WEBHOOK_ENV} is not set", "warning", "yellow")
+        terminal.warn(f"a policy has notify, and {WEBHOOK_ENV} is not set")
 
     # Here and not at the top, where every `--help` would wait for them.
     from ray_reaper.cli.output.statuses import findings_of, lines_of
@@ -68,7 +68,7 @@ def command(paths: tuple[str, ...], store: str | None, output: str) -> None:
         try:
             await run.run(cloud, opened_store)
         except asyncio.CancelledError:
-            terminal.remark("the next run verifies the deletes that were under way", "interrupted", "yellow")
+            terminal.remark("interrupted", "the next run verifies the deletes that were under way")
             return Exit.INTERRUPTED
         return Exit.DONE
 
@@ -82,8 +82,8 @@ def command(paths: tuple[str, ...], store: str | None, output: str) -> None:
     exits = [ending, Exit.UNREAD if run.unwritten_history else Exit.DONE]  # the history logs its own error
     for result in results:
         for code, text in findings_of(result):
-            label, colour = ("error", "red") if code in (Exit.UNREAD, Exit.USAGE) else ("warning", "yellow")
-            terminal.remark(f"{result.name}: {text}", label, colour)
+            label = "error" if code in (Exit.UNREAD, Exit.USAGE) else "warning"
+            terminal.remark(label, f"{result.name}: {text}")
             exits.append(code)
     leave(*exits)
 

@@ -57,7 +57,7 @@ def command(files: tuple[str, ...], output: str) -> None:
         for problem in finding.problems:
             terminal.complain(f"{where}: {problem}")
         for warning in finding.warnings:
-            terminal.remark(f"{where}: {warning}", "warning", "yellow")
+            terminal.warn(f"{where}: {warning}")
         if output == "text" and not finding.problems:
             terminal.say(terminal.safe(f"{where} is valid: {finding.summary}"))
     leave(Exit.USAGE if any(finding.problems for finding in findings) else Exit.DONE)

@@ -64,7 +64,7 @@ def _report_gone(wanted: Wanted, flags: Flags, target: Target, plan: Plan, outpu
     if not departures:
         report_absent(wanted, plan, errors, output)
         if not target.store:
-            terminal.remark("with --store, `why` looks in the history for a cluster that is gone", "note")
+            terminal.remark("note", "with --store, `why` looks in the history for a cluster that is gone")
         leave(Exit.UNREAD)
     if output == "json":
         summary = document.summary_of(plan, [], Outcomes(), plan=f"{wanted.name} is gone")
@@ -72,6 +72,6 @@ def _report_gone(wanted: Wanted, flags: Flags, target: Target, plan: Plan, outpu
     else:
         terminal.say("\n\n".join("\n".join(departure_lines(line, plan.facts.now)) for line in departures))
     # A launcher may have used the name again, somewhere that was not searched.
-    terminal.remark(f"no cluster has this name now in {describe_search(plan.spec, plan.facts)}", "note")
+    terminal.remark("note", f"no cluster has this name now in {describe_search(plan.spec, plan.facts)}")
     problems.complain_of(errors)
     leave(Exit.UNREAD if errors else Exit.DONE)

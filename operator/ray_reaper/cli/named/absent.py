@@ -20,9 +20,9 @@ def report_absent(wanted: Wanted, plan: Plan, errors: list[Problem], output: str
     if not errors or problems.any_was_read(facts):
         terminal.complain(message)
         terminal.remark(
+            "note",
             "if ray-reaper deleted it, the audit line is in the log of the operator or command that did; "
             f'in Cloud Logging: jsonPayload.event="delete.ended" jsonPayload.resourceName:"{wanted.name}"',
-            "note",
         )
         sources = ["projects"] if spec.scope else plan.regions_read
         errors = errors + [Problem(source, spec.project or "", message) for source in sources]

@@ -11,6 +11,7 @@ from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.times import format_time
 from ray_reaper.cli.named.lookup import Wanted
 from ray_reaper.cli.output import terminal
+from ray_reaper.cli.output.describe import describe_labels
 from ray_reaper.cli.output.problems import Problem
 from ray_reaper.cli.target import Target
 from ray_reaper.cli.target_options import Where
@@ -81,7 +82,7 @@ def departure_lines(line: HistoryLine, now: datetime) -> Iterator[str]:
         "why": f"{line.reason}: {line.message}",
         "created": line.create_time and format_time(line.create_time),
         "machines": ", ".join(filter(None, [*_machines(line), cost])),
-        "labels": ",".join(f"{key}={value}" for key, value in sorted(line.labels.items())),
+        "labels": describe_labels(line.labels),
     }
     yield terminal.bold(terminal.safe(f"{line.name}  {line.project}/{line.region}  GONE"))
     yield from terminal.columns([(name, fact) for name, fact in facts.items() if fact], "  ")
@@ -95,9 +96,7 @@ def _matcher(wanted: Wanted, where: Where, target: Target, facts: Facts) -> Call
         number = str((line.resource or {}).get("name", "")).removeprefix("projects/").partition("/")[0]
         known = facts.places.projects.get(line.project)
         names = {line.project, number, *([known.number] if isinstance(known, Project) else ())}
-        if wanted.location and not (
-            wanted.location.project in names and wanted.location.region == line.region
-        ):
+        if (asked := wanted.location) and (asked.project not in names or asked.region != line.region):
             return False
         # An owner seldom knows the region, so only one that was asked for narrows the search.
         in_region = not where.regions or spec.all_regions or line.region in spec.regions
@@ -108,7 +107,7 @@ def _matcher(wanted: Wanted, where: Where, target: Target, facts: Facts) -> Call
 
 
 def _recent_deletes(manifest: Manifest) -> Iterator[HistoryLine]:
-    """Yield those entries that are whole. They have the history's keys, and its reader checks them."""
+    """Yield status.recentDeletes as history, whose keys they share. A damaged entry is passed over."""
     status = manifest.body.get("status")
     entries = status.get("recentDeletes") if isinstance(status, dict) else None
     for entry in entries if isinstance(entries, list) else ():

@@ -37,7 +37,7 @@ async def _wait_for_idle(
     loop = asyncio.get_running_loop()
     deadline, waits = loop.time() + patience.total_seconds(), pauses(0.5, 10, growth=1.5)
     if not isinstance(answer, Idle):
-        terminal.remark(f"for Ray on {cluster.name} to be idle, up to {format_duration(patience)}", "waiting")
+        terminal.remark("waiting", f"for Ray on {cluster.name} to be idle, up to {format_duration(patience)}")
     while not isinstance(answer, Idle) and (left := deadline - loop.time()) > 0:
         terminal.show_progress(f"draining: {format_duration(timedelta(seconds=left))} left")
         await asyncio.sleep(min(next(waits), left))

@@ -45,7 +45,7 @@ class Explanation:
             }
         if keep := self._keep():
             entry["keep"] = {"until": format_time(keep.until), "by": keep.by, "reason": keep.reason}
-        return entry | {"outlook": list(self._outlook())}
+        return entry | {"outlook": list(self._what_would_change())}
 
     def lines(self) -> Iterator[str]:
         cluster, decision, spec, now = self.cluster, self.decision, self.target.spec, self.facts.now
@@ -71,7 +71,7 @@ class Explanation:
             )
             yield f"{terminal.bold('verdict:')} {verdict} {terminal.safe(decision.message)}"
         yield terminal.bold("what would change it:")
-        yield from (f"  {terminal.safe(change)}" for change in self._outlook())
+        yield from (f"  {terminal.safe(change)}" for change in self._what_would_change())
 
     def _scene(self) -> Scene:
         return Scene(self.cluster.identity, self.target.spec, self.facts, self.target.holds)
@@ -89,7 +89,7 @@ class Explanation:
         ruling = self.decision.ruling
         return [(rule is ruling.rule, rule.reason, rule.when) for rule in rules_tried(ruling, self.facts)]
 
-    def _outlook(self) -> Iterator[str]:
+    def _what_would_change(self) -> Iterator[str]:
         cluster, store = self.cluster, self.target.store
         if self.decision:
             yield from what_would_change(self.decision, self._scene())
@@ -114,7 +114,7 @@ async def explain(cloud: Cloud, cluster: RayCluster, plan: Plan, target: Target)
         if isinstance(facts.store, StoreEvidence):
             facts = replace(facts, store=await cloud.read_store([cluster]))
     elif decision.reason is Reason.PROTECTED:
-        # What follows the protection depends on these answers.
+        # The sweep stopped at the protection. These answers say what will happen once it ends.
         case = decision.ruling.case
         if case.run_id:
             facts = replace(facts, registry=await cloud.read_registry(plan.spec, {case.run_id}))

@@ -15,7 +15,7 @@ from ray_reaper.core.cluster import Location, RayCluster
 from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.plan import Plan
-from ray_reaper.library.settings import from_environment
+from ray_reaper.library.settings import read_environment
 
 _FULL_NAME = "(?:.*/)?projects/([^/]+)/locations/([^/]+)/persistentresources/([^/]+)/?"
 
@@ -49,8 +49,9 @@ class Wanted:
         """Return the target. A full name fills in what no flag, file or project variable gives."""
         if flags.policy is None:
             where = self.filled_in(flags.where)
-            # The variable's project goes with the variable's registry.
-            where = replace(where, projects=flags.where.projects) if from_environment()[0] else where
+            if read_environment().project:
+                # The registry is SF_PROJECT_ID's, and must not judge a cluster of another project.
+                where = replace(where, projects=flags.where.projects)
             flags = replace(flags, where=where)
         target = load_target(flags)
         self.check_region(target.spec)
@@ -88,5 +89,5 @@ def tell_apart(namesakes: Sequence[RayCluster], where: Where) -> tuple[str, str]
     if len(projects) == 1:
         return " and ".join(place.region for place in places), "--region"
     flags = "--project" if len(projects) == len(places) else "--project and --region"
-    rest = f" and {len(places) - 10:,} more" if places[10:] else ""
-    return " and ".join("/".join(place) for place in places[:10]) + rest, flags + where.to_narrow
+    rest = f" and {len(places) - 10:,} more" if len(places) > 10 else ""
+    return " and ".join("/".join(place) for place in places[:10]) + rest, flags + where.narrowing_hint

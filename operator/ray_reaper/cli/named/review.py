@@ -27,7 +27,7 @@ class Review:
 
     @property
     def unread(self) -> str:
-        """The source for want of whose answer it is refused, if that is why."""
+        """The source that could not be read, if that is why the delete is refused."""
         if not self.refusal:
             return ""
         if isinstance(self.activity, Unclear) and self.refusal == ray_objects(self.intent, self.activity):

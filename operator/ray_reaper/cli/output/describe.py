@@ -1,6 +1,7 @@
 """A cluster's facts in words, whatever the verdict on it."""
 
 from collections import Counter
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -32,8 +33,8 @@ def age_of(cluster: RayCluster, now: datetime) -> str:
     return format_duration(now - created) if created and created <= now else "unknown"
 
 
-def labels_of(cluster: RayCluster) -> str:
-    return ",".join(f"{key}={value}" for key, value in sorted(cluster.labels.items()))
+def describe_labels(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in sorted(labels.items()))
 
 
 def place_of(cluster: RayCluster, spec: PolicySpec) -> str:
@@ -86,7 +87,7 @@ def cluster_facts(cluster: RayCluster, spec: PolicySpec, now: datetime) -> list[
     return [
         ("age", age_of(cluster, now) + created),
         ("machines", describe_cost(cluster, cost_of(cluster, spec), spec.prices)),
-        ("labels", labels_of(cluster) or "none"),
+        ("labels", describe_labels(cluster.labels) or "none"),
     ]
 
 

@@ -27,7 +27,7 @@ def entry_of(decision: Decision, deletes: Outcomes) -> dict[str, Any]:
     return (result.added_to(entry) if result else entry).to_json()
 
 
-def width_of(coverage: Coverage) -> dict[str, int]:
+def coverage_counts(coverage: Coverage) -> dict[str, int]:
     return {"projects": coverage.projects, "locations": coverage.locations, "skipped": len(coverage.skipped)}
 
 
@@ -58,4 +58,4 @@ def summary_of(
         plan="; ".join(part for part in parts if isinstance(part, str)) or "no selected clusters",
     )
     paused = {"paused": plan.facts.store_pause} if plan.facts.store_pause else {}
-    return summary.to_json() | width_of(plan.facts.coverage) | paused | changes
+    return summary.to_json() | coverage_counts(plan.facts.coverage) | paused | changes

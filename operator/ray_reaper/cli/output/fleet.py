@@ -12,8 +12,8 @@ from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.text import counted
 from ray_reaper.api.values.times import format_time
 from ray_reaper.cli.output import spreadsheet, terminal
-from ray_reaper.cli.output.describe import age_of, cost_of, describe_search, labels_of, plain_entry
-from ray_reaper.cli.output.document import width_of
+from ray_reaper.cli.output.describe import age_of, cost_of, describe_labels, describe_search, plain_entry
+from ray_reaper.cli.output.document import coverage_counts
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.cost.estimate import describe_estimates, describe_machines, dollars, total_cost
 from ray_reaper.core.evidence.activity import Busy, Idle
@@ -38,7 +38,7 @@ class Fleet:
 
     def summary(self) -> dict[str, Any]:
         by_project = [{"project": name} | self._totals(some) for name, some in self._by_project()]
-        return self._totals(self.clusters) | width_of(self.facts.coverage) | {"byProject": by_project}
+        return self._totals(self.clusters) | coverage_counts(self.facts.coverage) | {"byProject": by_project}
 
     def entry(self, cluster: RayCluster) -> dict[str, Any]:
         entry = plain_entry(cluster, self.spec)
@@ -58,8 +58,10 @@ class Fleet:
 
     def as_csv(self) -> str:
         columns = _CSV_COLUMNS + (_CSV_IDLE_COLUMNS if self._ray_was_asked else ())
-        now = self.facts.now
-        rows = (self.entry(c) | {"age": age_of(c, now), "labels": labels_of(c)} for c in self.clusters)
+        rows = (
+            self.entry(c) | {"age": age_of(c, self.facts.now), "labels": describe_labels(c.labels)}
+            for c in self.clusters
+        )
         return spreadsheet.as_csv([columns, *([row.get(column, "") for column in columns] for row in rows)])
 
     @property
@@ -100,7 +102,11 @@ class Fleet:
         return (
             *(cluster.name, cluster.project, cluster.region, cluster.state, age_of(cluster, now)),
             *((self._activity(cluster), idle_for) if self._ray_was_asked else ()),
-            *(dollars(self._cost([cluster])) or "?", describe_machines(cluster), labels_of(cluster)),
+            *(
+                dollars(self._cost([cluster])) or "?",
+                describe_machines(cluster),
+                describe_labels(cluster.labels),
+            ),
         )
 
     def _project_row(self, project: str, clusters: Sequence[RayCluster]) -> Sequence[str]:

@@ -39,7 +39,7 @@ class Outcomes:
 
     @property
     def problems(self) -> list[Problem]:
-        """Ask once the Cloud is closed, which is the history's last try."""
+        """Read this after the Cloud is closed, since closing it makes the last try to write history."""
         problems = []
         for cluster in (decision.cluster for decision in self.decisions):
             if (result := self.results[cluster.identity]).unread:
@@ -108,5 +108,5 @@ def _after_interruption(sweep: SingleSweep, now: datetime) -> dict[Identity, Res
     sent = (decision.cluster for identity, decision in sweep.chosen.items() if identity in sweep.under_way)
     under_way = [f"{cluster.name} ({place_of(cluster, sweep.plan.spec)})" for cluster in sent]
     names = f", not verified: {', '.join(under_way)}" if under_way else ""
-    terminal.remark(f"{counted(len(under_way), 'delete')} under way{names}", "interrupted", "yellow")
+    terminal.remark("interrupted", f"{counted(len(under_way), 'delete')} under way{names}")
     return results

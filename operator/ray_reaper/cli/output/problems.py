@@ -125,7 +125,7 @@ def warn_of(spec: PolicySpec, facts: Facts) -> None:
 
 
 def names_of(holds: Iterable[Hold]) -> list[str]:
-    """With the project, since the typing error may be in that."""
+    """Name each with its project, since the typing error may be there."""
     return [f"{hold.project}/{hold.name}" if hold.project else hold.name for hold in holds]
 
 

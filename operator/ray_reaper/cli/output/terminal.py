@@ -15,6 +15,7 @@ from ray_reaper.cli.exits import CommandError, Exit
 _PLAIN = str.maketrans({"×": "x", "…": "..."})
 _ERASE_LINE = "\x1b[K"
 _LONGEST_LINE = 4000
+_COLOURS = {"error": "red", "note": None, "waiting": None}  # any other label is yellow
 
 
 def say(text: str = "") -> None:
@@ -34,19 +35,18 @@ def say_json(document: object) -> None:
     say(json.dumps(document, indent=2))
 
 
-def remark(text: str, label: str = "", colour: str | None = None) -> None:
+def remark(label: str, text: str) -> None:
     """Write one line that is not part of the result to standard error."""
-    prefix = click.style(f"{label}: ", fg=colour, bold=True) if label else ""
     show_progress("")
-    _write_aside(f"{prefix}{safe(text)}\n")
+    _write_aside(bold(f"{label}: ", _COLOURS.get(label, "yellow")) + f"{safe(text)}\n")
 
 
 def complain(text: str) -> None:
-    remark(text, "error", "red")
+    remark("error", text)
 
 
 def warn(text: str) -> None:
-    remark(text, "warning", "yellow")
+    remark("warning", text)
 
 
 def shows_progress() -> bool:

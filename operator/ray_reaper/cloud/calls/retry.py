@@ -1,9 +1,11 @@
-"""Deadlines, back-off, and the one loop that tries again after a transient error."""
+"""Deadlines, back-off, and trying again after a transient error."""
 
 import asyncio
 import random
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
+from itertools import islice
 from typing import TypeVar
 
 from ray_reaper.cloud.calls.rate_limit import Turn
@@ -14,6 +16,9 @@ _T = TypeVar("_T")
 CALL_TIMEOUT = 10.0
 PATIENCE = 20.0
 _SHORTEST_ATTEMPT = 1.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
+# Few, since a person or a launch waits, but enough to outlast a bucket's one write a second to an object.
+_BLOCKING_RETRIES = 4
 
 
 def pauses(first: float, longest: float, growth: float = 2) -> Iterator[float]:
@@ -27,7 +32,7 @@ class Attempts:
 
     def __init__(self, longest: float, waits: Iterator[float] | None = None) -> None:
         self._longest = longest
-        self._waits = waits or pauses(0.25, 8)
+        self._waits = waits or pauses(_FIRST_PAUSE, _LONGEST_PAUSE)
         self._deadline: float | None = None
 
     async def retry(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
@@ -70,3 +75,17 @@ async def paced(
             return await attempts.make(call)
 
     return await attempts.retry(attempt)
+
+
+def retry_blocking(call: Callable[[], _T], within: float = PATIENCE) -> _T:
+    """For a caller with no event loop. No attempt starts later than `within` seconds from now."""
+    last_start = time.monotonic() + within
+    # No jitter: this runs in launchers, and must not draw from a `random` that they have seeded.
+    for pause in islice(pauses(_FIRST_PAUSE, _LONGEST_PAUSE), _BLOCKING_RETRIES):
+        try:
+            return call()
+        except TransientError:
+            if time.monotonic() + pause > last_start:
+                raise
+        time.sleep(pause)
+    return call()

@@ -26,7 +26,7 @@ from ray_reaper.cloud.store.interface import (
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LATEST_NS = 10**20  # a file can be dated past the end of the calendar
 _COARSEST_TICK_NS = 2 * 10**9
-_PAUSE = 0.002
+_POLL_EVERY = 0.002
 _MISSING = (FileNotFoundError, NotADirectoryError)
 
 
@@ -126,9 +126,9 @@ class DirectoryStore:
             old = _status(self._path(key))
             if if_generation not in (None, _generation(old) if old else ABSENT):
                 raise ObjectChangedError(key)
-            # Inodes are used again, so two files written in one tick of the clock could share a generation.
+            # Wait out the tick. Inodes are reused, so two writes in one tick could share a generation.
             while old and 0 <= old.st_mtime_ns - _clock_ns(folder) < _COARSEST_TICK_NS:
-                time.sleep(min(_PAUSE, deadline.left()))
+                time.sleep(min(_POLL_EVERY, deadline.left()))
             yield
 
     def _walk(self, folder: str, prefix: str, after: str, deadline: Deadline) -> Iterator[ObjectInfo]:
@@ -176,7 +176,7 @@ def _clock_ns(folder: str) -> int:
         with tempfile.TemporaryFile(dir=folder, prefix=".") as file:
             return os.fstat(file.fileno()).st_mtime_ns
     except OSError:
-        return time.time_ns()  # all that is left to a reader who may not write
+        return time.time_ns()  # a reader who may not write has only its own clock
 
 
 @contextmanager
@@ -189,7 +189,7 @@ def _locked(folder: str, deadline: Deadline) -> Iterator[None]:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
-                time.sleep(min(_PAUSE, deadline.left()))
+                time.sleep(min(_POLL_EVERY, deadline.left()))
         try:
             yield
         finally:

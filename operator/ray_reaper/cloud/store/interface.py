@@ -4,19 +4,15 @@ Every call blocks, may be made from any thread, is one attempt, and raises only 
 """
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Protocol, TypeVar
+from typing import Protocol
 
-from ray_reaper.cloud.errors import CloudError, TransientError, UnansweredError
-
-_T = TypeVar("_T")
+from ray_reaper.cloud.errors import CloudError, UnansweredError
 
 # As `if_generation`: only if there is no such object yet.
 ABSENT = "0"
-# They outlast the second within which a bucket refuses another write to an object.
-_RETRY_PAUSES = (0.4, 0.8, 1.6)
 
 
 class ObjectChangedError(CloudError):
@@ -108,16 +104,3 @@ def fetch(store: Store, key: str, most_bytes: int, timeout: float) -> tuple[Obje
         except ObjectChangedError:
             continue  # it was written again between the two calls
     return None
-
-
-def with_retries(call: Callable[[], _T], within: float) -> _T:
-    """For callers with no event loop: start the call again after a transient error, `within` seconds."""
-    last_start = time.monotonic() + within
-    for pause in _RETRY_PAUSES:
-        try:
-            return call()
-        except TransientError:
-            if time.monotonic() + pause > last_start:
-                raise
-            time.sleep(pause)
-    return call()

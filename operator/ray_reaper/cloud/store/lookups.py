@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
 
+from ray_reaper.api.values.text import one_line
 from ray_reaper.cloud.errors import CloudError, TransientError
 from ray_reaper.cloud.store import objects
 from ray_reaper.cloud.store.interface import Deadline, ObjectChangedError, ObjectInfo, Store, fetch
@@ -18,12 +19,12 @@ from ray_reaper.core.evidence.store import Holder, Keep
 _T = TypeVar("_T")
 
 _MOST_REMEMBERED = 50_000
-_FEW_CLUSTERS = 20
-_FEW_KEEPS = 1000
-_KEEPS_OF_ONE_NAME = 20
-_FEW_HOLDERS = 10
+_FEW_CLUSTERS = 20  # so few are quicker to look up than to rule out
+_ONE_PAGE = 1000
+_KEEPS_OF_ONE_NAME = 20  # clusters that had the name before leave theirs in the same folder
+_HOLDERS_ALWAYS_READ = 10
 _SECONDS_FOR_ONE_LEASE = 2.0
-_FEWER_HOLDERS = "use a new id for each run, and delete the old holders"
+_CROWDED_LEASE_FIX = "use a new id for each run, and delete the old holders"
 
 
 class Lookups:
@@ -31,6 +32,7 @@ class Lookups:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        # What each object held when it was last read, and its digest or generation then.
         self._decoded: dict[tuple[str, str], tuple[str, Any]] = {}
 
     def pause(self, deadline: Deadline) -> str | None:
@@ -54,8 +56,8 @@ class Lookups:
         """Return the clusters that may have a keep, grouped by location."""
         # A bucket usually has few keeps, and then one request rules out most clusters.
         if len(clusters) > _FEW_CLUSTERS and is_bucket(self._store.url):
-            listed = self._store.list_prefix(f"{objects.KEEPS}/", _FEW_KEEPS, deadline.left())
-            if len(listed) < _FEW_KEEPS:
+            listed = self._store.list_prefix(f"{objects.KEEPS}/", _ONE_PAGE, deadline.left())
+            if len(listed) < _ONE_PAGE:
                 folders = {tuple(info.key.rsplit("/", 2)[:2]) for info in listed}
                 clusters = [each for each in clusters if folders and objects.keep_folder(each) in folders]
         located = defaultdict(list)
@@ -87,17 +89,17 @@ class Lookups:
             return Failure(cause, "check that the launcher uses this store")
         if len(listed) > objects.MOST_HOLDERS:
             cause = f"the lease {name} has over {objects.MOST_HOLDERS} holders"
-            return Failure(cause, _FEWER_HOLDERS)
+            return Failure(cause, _CROWDED_LEASE_FIX)
         holders: list[Holder] = []
-        out_of_turn = time.monotonic() + _SECONDS_FOR_ONE_LEASE
+        give_up_at = time.monotonic() + _SECONDS_FOR_ONE_LEASE
         for each in listed:
-            # One crowded lease must not use up the deadline. The next reading goes on from here.
-            if len(holders) > _FEW_HOLDERS and time.monotonic() > out_of_turn:
+            # A crowded lease must not use up the deadline. The next reading remembers these, and goes on.
+            if len(holders) > _HOLDERS_ALWAYS_READ and time.monotonic() > give_up_at:
                 cause = f"the lease {name} has too many holders to read at once ({len(listed)})"
-                return Failure(cause, _FEWER_HOLDERS)
+                return Failure(cause, _CROWDED_LEASE_FIX)
             info, fields = self._load(each, partial(objects.decode_holder, url=self._store.url), deadline)
             if isinstance(fields, Failure):
-                cause = CloudError(f"{info.key} is damaged or unreadable: {fields.cause}").failure.cause
+                cause = one_line(f"{info.key} is damaged or unreadable: {fields.cause}", 400)
                 return Failure(cause, fields.fix or "delete that object")
             holders.append(Holder(info.written, *fields))
         return tuple(holders)

@@ -5,6 +5,7 @@ The readers take any bytes, and raise only DamagedError.
 
 import json
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -26,7 +27,7 @@ KEEPS = "keeps"
 
 MOST_BYTES = 8192
 MOST_HOLDERS = 500
-LONGEST_TTL = timedelta(hours=24)
+_LONGEST_TTL = timedelta(hours=24)
 LONGEST_KEEP = timedelta(days=30)
 LONGEST_REASON = 300
 _LONGEST_AUTHOR = 100
@@ -48,6 +49,13 @@ def decode(data: bytes) -> dict[str, Any]:
     return fields
 
 
+def decode_time(fields: dict[str, Any], name: str) -> datetime:
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
+        if (moment := datetime.fromisoformat(fields[name])).tzinfo is not None:
+            return moment.astimezone(UTC)
+    raise DamagedError(f"its {name} is not a time with an offset")
+
+
 def parse_lease_id(value: object) -> str:
     """An id is a label's value, and a folder's name."""
     if not isinstance(value, str) or not re.fullmatch("[a-z0-9_-]{1,63}", value):
@@ -58,7 +66,7 @@ def parse_lease_id(value: object) -> str:
 def check_ttl(seconds: float, url: str) -> timedelta:
     # A bucket takes one write a second to an object, and tells the time to the second.
     shortest, place = (30, "a bucket") if is_bucket(url) else (1, "a directory")
-    if not shortest <= seconds <= LONGEST_TTL.total_seconds():
+    if not shortest <= seconds <= _LONGEST_TTL.total_seconds():
         raise ValueError(f"in {place}, a ttl is from {shortest}s to 24h")
     return timedelta(seconds=seconds)
 
@@ -92,7 +100,7 @@ def keep_key(cluster: "RayCluster") -> str:
 
 
 def encode_keep(keep: Keep) -> bytes:
-    return encode(until=keep.until.astimezone(UTC).isoformat(), **_words(keep.by, keep.reason))
+    return encode(until=keep.until.astimezone(UTC).isoformat(), **_tidied(keep.by, keep.reason))
 
 
 def decode_keep(data: bytes) -> Keep:
@@ -101,13 +109,7 @@ def decode_keep(data: bytes) -> Keep:
     until, by, reason = fields.get("until"), fields.get("by", ""), fields.get("reason", "")
     if not (isinstance(until, str) and isinstance(by, str) and isinstance(reason, str)):
         raise DamagedError("its until, by or reason is not text")
-    try:
-        moment = datetime.fromisoformat(until)
-        if moment.tzinfo is not None:
-            return Keep(moment.astimezone(UTC), **_words(by, reason))
-    except (ValueError, OverflowError):
-        pass
-    raise DamagedError("its until is not a time with an offset")
+    return Keep(decode_time(fields, "until"), **_tidied(by, reason))
 
 
 def capped(keep: Keep, written: datetime) -> Keep:
@@ -116,7 +118,7 @@ def capped(keep: Keep, written: datetime) -> Keep:
 
 def unreadable_keep(cause: str, written: datetime) -> Keep:
     reason = f"the keep is damaged or unreadable, so it lasts {format_duration(LONGEST_KEEP)}: {cause}"
-    return Keep(written + LONGEST_KEEP, **_words("", reason))
+    return Keep(written + LONGEST_KEEP, **_tidied("", reason))
 
 
 def decode_pause(data: bytes) -> str:
@@ -128,7 +130,7 @@ def decode_pause(data: bytes) -> str:
     return one_line(reason.strip(), LONGEST_REASON) if isinstance(reason, str) else ""
 
 
-def _words(by: str, reason: str) -> dict[str, str]:
+def _tidied(by: str, reason: str) -> dict[str, str]:
     return {"by": one_line(by, _LONGEST_AUTHOR) or "someone", "reason": one_line(reason, LONGEST_REASON)}
 
 

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from ray_reaper.cloud.calls import retry
 from ray_reaper.cloud.errors import CloudError, TransientError
-from ray_reaper.cloud.store import interface, objects
+from ray_reaper.cloud.store import objects
 from ray_reaper.cloud.store.history import layout, reader, reporting
 from ray_reaper.cloud.store.history.reader import HistoryReader, latest_lines
 from ray_reaper.core.history.grouping import Grouping
@@ -23,7 +24,7 @@ GOOD = encode_line(line("deleted", "good"))
 
 @pytest.fixture(autouse=True)
 def _quick_retries(monkeypatch):
-    monkeypatch.setattr(interface, "_RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr(retry, "_FIRST_PAUSE", 0)
 
 
 def read(store, period=MARCH):

@@ -5,7 +5,7 @@ import re
 import secrets
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -56,17 +56,8 @@ def decode_mark(data: bytes) -> TrialMark:
         billed = _BILLED.validate_python(fields.get("billed", {}))
     except ValidationError:
         raise DamagedError("its billed is not dollars and a time for each cluster") from None
-    return TrialMark(_last_sweep(fields), {key: Billed(*pair) for key, pair in billed.items()})
-
-
-def _last_sweep(fields: dict[str, Any]) -> datetime:
-    try:
-        moment = datetime.fromisoformat(fields["lastSweep"])
-        if moment.tzinfo is not None:
-            return moment.astimezone(UTC)
-    except (KeyError, TypeError, ValueError, OverflowError):
-        pass
-    raise DamagedError("its lastSweep is not a time with an offset")
+    last_sweep = objects.decode_time(fields, "lastSweep")
+    return TrialMark(last_sweep, {key: Billed(*pair) for key, pair in billed.items()})
 
 
 def _bits_of(name: str) -> int:

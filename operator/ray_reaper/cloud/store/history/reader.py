@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import TypeVar
 
+from ray_reaper.cloud.calls.retry import retry_blocking
 from ray_reaper.cloud.calls.threads import in_thread
 from ray_reaper.cloud.errors import CloudError, TransientError
 from ray_reaper.cloud.store.history import layout
@@ -18,7 +19,6 @@ from ray_reaper.cloud.store.interface import (
     ObjectInfo,
     Store,
     fetch,
-    with_retries,
 )
 from ray_reaper.cloud.store.marker import require_store
 from ray_reaper.cloud.store.urls import is_bucket
@@ -29,14 +29,14 @@ from ray_reaper.core.history.tally import TrialId
 
 _T = TypeVar("_T")
 
-LARGEST_OBJECT = 64 * 2**20
+_LARGEST_OBJECT = 64 * 2**20
 _PAGE = 1000
 _AT_ONCE = 10
 _BYTES_AT_ONCE = 4 * 2**20
 _TIMEOUT = 20.0
 # An object with so many damaged lines together is something else, and may have millions more.
 _MOST_DAMAGED_IN_A_ROW = 1000
-_LATEST = 20
+_MOST_LATEST_LINES = 20
 _EVENTS = list(HistoryEvent)
 
 
@@ -52,11 +52,12 @@ class HistoryReader:
 
     def lines_in(self, period: Period, progress: Callable[[str, int], None]) -> Iterator[HistoryLine]:
         """Yield repeated lines too. `progress` is told each object's key, and the lines so far."""
-        first, last = map(layout.day_folder, (period.start, period.end - timedelta(microseconds=1)))
+        first, last = layout.day_folder(period.start), layout.day_folder(period.end - timedelta.resolution)
         month = first[: -len("DD/")]
         prefix = month if last.startswith(month) else layout.HISTORY
         start, end, count = period.start.timestamp(), period.end.timestamp(), 0
-        for key, data in self._contents(self._listed(prefix, first, f"{last}~")):
+        # "~" sorts after every name in the last day's folder.
+        for key, data in self._contents(self._listed(prefix, after=first, until=f"{last}~")):
             progress(key, count)
             for line in self._decoded(key, data):
                 if start <= line.time.timestamp() < end:
@@ -89,7 +90,7 @@ class HistoryReader:
             after = page[-1].key
 
     def _contents(
-        self, listed: Iterable[ObjectInfo], most_bytes: int = LARGEST_OBJECT
+        self, listed: Iterable[ObjectInfo], most_bytes: int = _LARGEST_OBJECT
     ) -> Iterator[tuple[str, bytes]]:
         for group in _groups(listed, self._at_once):
             calls = [partial(self._read, info, most_bytes) for info in group]
@@ -129,7 +130,7 @@ class HistoryReader:
                 yield line
 
     def _call(self, call: Callable[[float], _T]) -> _T:
-        return with_retries(lambda: call(self._timeout()), self._timeout())
+        return retry_blocking(lambda: call(self._timeout()), self._timeout())
 
 
 def latest_lines(
@@ -144,9 +145,9 @@ def latest_lines(
     for line in filter(wanted, HistoryReader(store, warn, Deadline(timeout)).lines_naming(name)):
         where = line.project, line.region, line.create_time
         same = where, line.event, line.outcome, line.policy, line.trial_since
-        # A repeat bears a later time than the event did.
+        # An event can be written twice, and the earlier line has its true time.
         latest[same] = min(line, latest.get(same, line), key=_order)
-    return heapq.nlargest(_LATEST, latest.values(), key=_order)
+    return heapq.nlargest(_MOST_LATEST_LINES, latest.values(), key=_order)
 
 
 def _order(line: HistoryLine) -> tuple[datetime, int]:

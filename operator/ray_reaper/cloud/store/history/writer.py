@@ -37,7 +37,7 @@ class _Batch:
     lines: list[bytes] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     size: int = 0
-    key: str = ""  # set by the first try, after which the lines never change
+    key: str = ""  # set by the first try. No line is added after it, since that try may have arrived
 
     def takes(self, line: HistoryLine) -> bool:
         same_day = layout.day_folder(line.time) == layout.day_folder(self.time)
