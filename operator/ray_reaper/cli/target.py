@@ -66,7 +66,7 @@ def load_target(flags: Flags, overrides: Mapping[str, Any] | None = None) -> Tar
                 f"{DEFAULTS_IN_USE}, and their registry belongs to one project: "
                 f"with {_SCOPE_FLAGS}, {PASS_A_POLICY}"
             )
-        defaults = {"registry": {"dataset": read_environment().dataset}}
+        defaults = {"registry": {"dataset": read_environment().dataset_id}}
         return Target(_spec_from_flags(where, _overlaid(defaults, changes)), flags.store)
     with errors_from(file_label(flags.policy)):
         manifests = read_policy_file(flags.policy)
@@ -132,14 +132,14 @@ def _refuse_name_without_file(flags: Flags) -> None:
 
 
 def _spec_from_flags(where: Where, rules: Mapping[str, Any]) -> PolicySpec:
-    project, _, regions = read_environment()
-    if not (where.names_projects or project):
+    defaults = read_environment()
+    if not (where.names_projects or defaults.project_id):
         raise PolicyError(
             f"no project is given: pass --project, or set {PROJECT_ENV} (--help has other ways)"
         )
-    raw = _with_places({"project": project, "regions": regions.split(","), **rules}, where)
+    raw = {"project": defaults.project_id, "regions": defaults.region.split(","), **rules}
     with errors_from("the flags or the SF_* variables"):
-        return PolicySpec.parse(raw)
+        return PolicySpec.parse(_with_places(raw, where))
 
 
 def _with_places(raw: dict[str, Any], where: Where) -> dict[str, Any]:

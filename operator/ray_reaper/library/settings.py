@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import Protocol, Self
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.values.text import quoted
@@ -44,24 +44,20 @@ class Settings:
     @classmethod
     def resolve(cls) -> Self:
         """Read SF_PROJECT_ID, SF_REGISTRY_DATASET_ID or else SF_DATASET_ID, and SF_REGION."""
-        settings = cls(*read_environment())
+        settings = cls(**vars(read_environment()))
         if not settings.project_id:
             raise ValueError(f"no project is given: set {PROJECT_ENV}, or pass settings=Settings('acme-ml')")
         return settings
 
 
-class Environment(NamedTuple):
-    project: str  # empty if it is not set
-    dataset: str
-    region: str
+def read_environment() -> Settings:
+    """The project is empty if it is not set."""
 
-
-def read_environment() -> Environment:
     def read(name: str) -> str:
         return os.environ.get(name, "").strip()
 
     dataset = read("SF_REGISTRY_DATASET_ID") or read("SF_DATASET_ID") or _DEFAULT_DATASET
-    return Environment(read(PROJECT_ENV), dataset, read("SF_REGION") or _DEFAULT_REGION)
+    return Settings(read(PROJECT_ENV), dataset, read("SF_REGION") or _DEFAULT_REGION)
 
 
 def as_duration(seconds: float) -> str:

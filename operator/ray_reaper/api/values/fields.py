@@ -1,6 +1,7 @@
 """The types of a policy's fields, other than places."""
 
 import re
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
@@ -8,16 +9,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, Field, StrictStr
 
 from ray_reaper.api.values import durations, ranges, times
-from ray_reaper.api.values.schema import (
-    RULES,
-    Parsed,
-    int_or_string,
-    matches,
-    or_blank,
-    patterned,
-    rule,
-    string,
-)
+from ray_reaper.api.values.schema import RULES, Parsed, int_or_string, matches, or_blank, rule, string, text
 from ray_reaper.api.values.text import quoted, trimmed
 
 _LONGEST_CLUSTER_NAME = 63
@@ -43,39 +35,35 @@ def _parse_interval(value: object) -> timedelta:
     return duration
 
 
-Duration = Annotated[
-    timedelta, Parsed(durations.parse_duration, int_or_string(durations.MAX_LENGTH, _IS_DURATION))
-]
+def _duration(parse: Callable[[object], timedelta], *rules: dict[str, str]) -> Parsed[timedelta]:
+    return Parsed(parse, int_or_string(durations.MAX_LENGTH, _IS_DURATION, *rules))
+
+
 _IS_POSITIVE = rule(f"type(self) == int ? self != 0 : {matches('[1-9]')}", _POSITIVE)
-PositiveDuration = Annotated[
-    timedelta, Parsed(_parse_positive, int_or_string(durations.MAX_LENGTH, _IS_DURATION, _IS_POSITIVE))
-]
 _IS_INTERVAL = rule(
     f"type(self) == int || !{matches(GO_DURATION)} || !{matches('[1-9]')}"
     " || duration(self.trim()) >= duration('1s')",
     _AT_LEAST_A_SECOND,
 )
-Interval = Annotated[
-    timedelta, Parsed(_parse_interval, int_or_string(durations.MAX_LENGTH, _IS_DURATION, _IS_INTERVAL))
-]
+Duration = Annotated[timedelta, _duration(durations.parse_duration)]
+PositiveDuration = Annotated[timedelta, _duration(_parse_positive, _IS_POSITIVE)]
+Interval = Annotated[timedelta, _duration(_parse_interval, _IS_INTERVAL)]
 
 # These stand between backticks in SQL, where no parameter can.
 Dataset = Annotated[
-    str, patterned("a dataset name", "^[A-Za-z0-9_]+$", 1024, "use letters, digits and _, with no project")
+    str, text("a dataset name", "^[A-Za-z0-9_]+$", 1024, "use letters, digits and _, with no project")
 ]
 Table = Annotated[
-    str, patterned("a table name", "^[A-Za-z0-9_-]+$", 1024, "use letters, digits, _ and -, with no dataset")
+    str, text("a table name", "^[A-Za-z0-9_-]+$", 1024, "use letters, digits, _ and -, with no dataset")
 ]
-Column = Annotated[
-    str, patterned("a column name", "^[A-Za-z_][A-Za-z0-9_]*$", 300, "use letters, digits and _")
-]
-RunStatus = Annotated[str, patterned("a status", "^.+$", 64, "write one such as RUNNING", str.upper)]
+Column = Annotated[str, text("a column name", "^[A-Za-z_][A-Za-z0-9_]*$", 300, "use letters, digits and _")]
+RunStatus = Annotated[str, text("a status", "^.+$", 64, "write one such as RUNNING", str.upper)]
 
 # Google's labels hold no capitals, so a selector with one could never match.
 _LABEL_CHAR = "[^\\x00-\\x2c./:-@A-Z\\x5b-\\x5e`{-\\x7f]"
 _LABEL_FORMS = "use lower-case letters, digits, _ and -"
-LabelKey = Annotated[str, patterned("a label", f"^{_LABEL_CHAR}+$", 63, _LABEL_FORMS)]
-_LABEL_TEXT = patterned("label text", f"^{_LABEL_CHAR}*$", 63, _LABEL_FORMS)
+LabelKey = Annotated[str, text("a label", f"^{_LABEL_CHAR}+$", 63, _LABEL_FORMS)]
+_LABEL_TEXT = text("label text", f"^{_LABEL_CHAR}*$", 63, _LABEL_FORMS)
 LabelText = Annotated[str, _LABEL_TEXT]
 
 
@@ -96,7 +84,7 @@ Labels = Annotated[
 ]
 NamePrefix = Annotated[
     str,
-    patterned("the start of a name", "^([a-z][a-z0-9-]*)?$", 62, "use a-z, digits and -, with no wildcard"),
+    text("the start of a name", "^([a-z][a-z0-9-]*)?$", 62, "use a-z, digits and -, with no wildcard"),
 ]
 
 
@@ -110,7 +98,7 @@ def _as_clusters_are_named(glob: str) -> str:
 
 NameGlob = Annotated[
     str,
-    patterned(
+    text(
         "a cluster name",
         "^[A-Za-z0-9*?!\\x5b\\x5d-]+$",
         256,
@@ -119,26 +107,26 @@ NameGlob = Annotated[
     ),
 ]
 Remark = Annotated[StrictStr, Field(max_length=256), BeforeValidator(trimmed)]
-_FORMAT = patterned("a format", "^(slack|json)$", 16, "write slack or json")
+_FORMAT = text("a format", "^(slack|json)$", 16, "write slack or json")
 # An enum lets editors complete it. An enum cannot trim, so it also lists the line end of a block scalar.
 _FORMATS = {"type": "string", "enum": ["slack", "json", "slack\n", "json\n"]}
 MessageFormat = Annotated[Literal["slack", "json"], Parsed(_FORMAT.parse, _FORMATS)]
 SecretName = Annotated[
-    str, patterned("a Secret's name", "^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", 253, "use a-z, digits, . and -")
+    str, text("a Secret's name", "^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", 253, "use a-z, digits, . and -")
 ]
 SecretKey = Annotated[
-    str, patterned("a Secret's key", "^[A-Za-z0-9._-]+$", 253, "use letters, digits, ., _ and -")
+    str, text("a Secret's key", "^[A-Za-z0-9._-]+$", 253, "use letters, digits, ., _ and -")
 ]
 PricedType = Annotated[
     str,
-    patterned(
+    text(
         "a machine, accelerator or disk type",
         "^([a-z][a-z0-9]*(-[a-z0-9]+)+|[A-Z][A-Z0-9_]+)$",
         63,
         "write one such as n1-standard-4 or NVIDIA_TESLA_T4",
     ),
 ]
-_RESOURCE = patterned(
+_RESOURCE = text(
     "a resource", "^(cpus|[A-Z][A-Z0-9]*(_[A-Z0-9]+)+)$", 63, "write cpus, or a type such as NVIDIA_TESLA_T4"
 )
 QuotaResource = Annotated[str, _RESOURCE]

@@ -10,9 +10,9 @@ from ray_reaper.api.values.schema import (
     list_item,
     matches,
     or_blank,
-    patterned,
     rule,
     string,
+    text,
 )
 from ray_reaper.api.values.text import quoted, trimmed
 
@@ -21,7 +21,7 @@ _LONGEST = 100
 
 
 def _name_or_number(what: str, pattern: str, forms: str, tidy: Callable[[str], str] = str) -> Parsed[str]:
-    parse = patterned(what, pattern, _LONGEST, forms, tidy).parse
+    parse = text(what, pattern, _LONGEST, forms, tidy).parse
     return Parsed(
         lambda value: parse(str(value) if type(value) is int else value), list_item(_LONGEST, pattern)
     )
@@ -30,7 +30,7 @@ def _name_or_number(what: str, pattern: str, forms: str, tidy: Callable[[str], s
 def _container(kind: str, what: str) -> Parsed[str]:
     """A folder's or an organization's number, which gcloud prints as folders/123."""
     pattern, forms = f"^({kind}/)?[1-9][0-9]{{0,18}}$", "write its number, such as 412398765"
-    return _name_or_number(what, pattern, forms, lambda text: text.removeprefix(f"{kind}/"))
+    return _name_or_number(what, pattern, forms, lambda name: name.removeprefix(f"{kind}/"))
 
 
 _PROJECT_PATTERN = "^([1-9][0-9]*|([a-z0-9.-]+:)?[a-z]([a-z0-9-]*[a-z0-9])?)$"
@@ -59,7 +59,7 @@ ProjectGlob = Annotated[str, _name_or_number("a project", _GLOB_PATTERN, _GLOB_F
 # A region becomes part of a host name, so nothing but this shape gets through.
 _REGION_NAME = "[A-Za-z]+-[A-Za-z]+[0-9]+"
 _ZONE = f"^({_REGION_NAME})-[A-Za-z]$"
-_REGION_TEXT = patterned("a region", f"^{_REGION_NAME}$", 40, "write one such as us-central1", str.lower)
+_REGION_TEXT = text("a region", f"^{_REGION_NAME}$", 40, "write one such as us-central1", str.lower)
 
 
 def parse_region(value: object) -> str:

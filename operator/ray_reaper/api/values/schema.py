@@ -56,7 +56,7 @@ def list_item(max_length: int, pattern: str) -> Schema:
     return schema | {"pattern": f"^{space}{pattern[1:-1]}{space}$"}
 
 
-def patterned(
+def text(
     what: str, pattern: str, max_length: int, forms: str, tidy: Callable[[str], str] = str
 ) -> Parsed[str]:
     """Text that must fit a pattern. An error says that it is not `what`, and shows the `forms` that work."""

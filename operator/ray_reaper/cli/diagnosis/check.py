@@ -14,5 +14,5 @@ class Check:
     fix: str = ""
 
     @classmethod
-    def failed(cls, name: str, failure: Failure, usual_fix: str = "try again in a minute") -> "Check":
-        return cls(name, "fail", failure.cause, failure.fix or usual_fix)
+    def failed(cls, name: str, failure: Failure) -> "Check":
+        return cls(name, "fail", failure.cause, failure.fix or "try again in a minute")

@@ -52,10 +52,7 @@ def check_registry(plan: Plan) -> Iterator[Check]:
     fix = "check that registry.dataset (or --dataset) is the one that the launchers write to"
     owners = {d.ruling.case.owner for d in plan.decisions if d.reason is Reason.OTHER_REGISTRY}
     if isinstance(rows, Failure):
-        failed = Check.failed("registry", rows, fix)
-        yield Check.failed(
-            "registry", Failure(rows.cause, f"{failed.fix}; or use a --policy with no registry")
-        )
+        yield Check("registry", "fail", rows.cause, f"{rows.fix or fix}; or use a --policy with no registry")
     elif rows.table_is_empty:
         yield Check("registry", "warn", f"{table} has no rows, so it speaks for no cluster", fix)
     elif owners and all(decision.reason is Reason.OTHER_REGISTRY for decision in plan.decisions):

@@ -49,7 +49,7 @@ class Wanted:
         """Return the target. A full name fills in what no flag, file or project variable gives."""
         if flags.policy is None:
             where = self.filled_in(flags.where)
-            if read_environment().project:
+            if read_environment().project_id:
                 # The registry is SF_PROJECT_ID's, and must not judge a cluster of another project.
                 where = replace(where, projects=flags.where.projects)
             flags = replace(flags, where=where)
