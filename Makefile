@@ -13,6 +13,8 @@ WITH_MIRROR := UV_DEFAULT_INDEX="$${UV_DEFAULT_INDEX:-$${PIP_INDEX_URL:-$$($(PIP
 UV := $(WITH_MIRROR) $(BIN)/uv
 LOCK := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 INSTALL := $(UV) pip install --quiet --python $(BIN)/python --no-deps --build-constraint requirements/build.txt --editable .
+# Many container images set this. uv compiles nothing, so every process would compile Google's clients again.
+unexport PYTHONDONTWRITEBYTECODE
 # Most of the tests' time goes in waiting for servers. Each worker has its own, and takes whole files.
 PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder
 
