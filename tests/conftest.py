@@ -1,5 +1,6 @@
 """Fixtures for every test. Each imports what it needs itself, so that pure tests start fast."""
 
+import gc
 import itertools
 import os
 from contextlib import ExitStack, closing
@@ -21,6 +22,23 @@ _SETTINGS = (
     *(f"RAY_REAPER_{name}" for name in ("STORE", "LEASE", "WEBHOOK", "CA_FILE")),
 )
 _dataset_numbers = itertools.count(1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Spare the garbage collector all that is imported: walking it takes half a second each time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_itemcollected(item):
+    # By default the virtual clock idles for 42 turns of the loop before each jump.
+    if item.get_closest_marker("looptime"):
+        item.add_marker(pytest.mark.looptime(noop_cycles=0))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from email.message import Message
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, urlsplit
+
+from ray_reaper.sandbox.http_thread import LoopbackServer
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,6 @@ class Reply:
     """The connection is closed after this much of the body. Below 0, it counts from the end."""
     stall: float = 0
     """How long the connection stays open after the last byte."""
-
-
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 512  # Probes arrive side by side, and the default of 5 would stall them.
 
 
 @contextmanager
@@ -71,17 +69,11 @@ def serving(answer: Callable[[Request], Reply], tls: ssl.SSLContext | None = Non
         def log_message(self, *args):
             pass
 
-    with _Server(("127.0.0.1", 0), Handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        thread = threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True)
-        thread.start()
+    with LoopbackServer(Handler, tls).running() as url:
         try:
-            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+            yield url
         finally:
             closing.set()
-            server.shutdown()
-            thread.join()
 
 
 def _encode(body: object) -> tuple[str, bytes]:

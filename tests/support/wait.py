@@ -8,17 +8,19 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_PAUSE = 0.02
+_SHORTEST_PAUSE, _PAUSE, _LONGEST_PAUSE = 0.005, 0.02, 0.25
 
 
 def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 30) -> T:
     """Poll until the condition gives something truthy, and return that."""
     __tracebackhide__ = True
-    deadline = time.monotonic() + timeout
+    start = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - start
+        if waited > timeout:
             raise _timed_out(what, timeout, value)
-        time.sleep(_PAUSE)
+        # Ever more slowly: asking costs the server too, and a long wait should leave the cores to others.
+        time.sleep(min(_SHORTEST_PAUSE + waited / 10, _LONGEST_PAUSE))
     return value
 
 

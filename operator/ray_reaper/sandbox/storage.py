@@ -5,14 +5,15 @@ import re
 import socket
 import ssl
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import Any, Literal, Self
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
+from ray_reaper.sandbox.http_thread import LoopbackServer
 from ray_reaper.sandbox.storage_objects import Bucket, StorageApiError, StoredObject
 
 Action = Literal["stat", "read", "list", "write", "delete"]
@@ -38,21 +39,17 @@ class StorageServer:
         self.seconds_between_writes = 0.0  # to one object; Google's is 1
         self._buckets = {name: Bucket() for name in buckets}
         self._tls = tls
+        self._stack = ExitStack()
         self._changed = threading.Condition()
         self._outages: list[_Outage] = []
 
     def __enter__(self) -> Self:
-        self._http = _HttpServer(self)
-        if self._tls:
-            self._http.socket = self._tls.wrap_socket(self._http.socket, server_side=True)
-        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._http.server_port}"
-        threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
+        self.url = self._stack.enter_context(_HttpServer(self, self._tls).running())
         return self
 
     def __exit__(self, *_: object) -> None:
         self.heal()
-        self._http.shutdown()
-        self._http.server_close()
+        self._stack.close()
 
     def now(self) -> datetime:
         return datetime.now(UTC) + self.clock_ahead
@@ -142,11 +139,9 @@ def _multipart_of(body: bytes) -> tuple[str, bytes]:
     return json.loads(described)["name"], content
 
 
-class _HttpServer(ThreadingHTTPServer):
-    request_queue_size = 128
-
-    def __init__(self, storage: StorageServer) -> None:
-        super().__init__(("127.0.0.1", 0), _StorageHandler)
+class _HttpServer(LoopbackServer):
+    def __init__(self, storage: StorageServer, tls: ssl.SSLContext | None) -> None:
+        super().__init__(_StorageHandler, tls)
         self.storage = storage
         self.connections: set[socket.socket] = set()
 

@@ -1,13 +1,14 @@
 """As much of Ray's dashboard as the demo needs: a list of jobs, no Serve, and one of Ray's own actors."""
 
 import json
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
+
+from ray_reaper.sandbox.http_thread import LoopbackServer
 
 _DEFAULT_LIMIT, _MAX_LIMIT = 100, 10_000
 # The head applies `=` on these before it cuts the list. Every other filter comes after the cut.
@@ -67,10 +68,6 @@ def list_actors(
     return 200, {"result": True, "msg": "", "data": {"result": listing}}
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 512  # Probes arrive side by side, and the default of 5 would stall them.
-
-
 @contextmanager
 def serving(jobs: list[dict[str, object]]) -> Iterator[str]:
     """Serve on a thread, and yield the URL."""
@@ -92,9 +89,5 @@ def serving(jobs: list[dict[str, object]]) -> Iterator[str]:
         def log_message(self, format: str, *args: object) -> None:
             pass
 
-    with _Server(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with LoopbackServer(Handler).running() as url:
+        yield url
