@@ -1,17 +1,24 @@
 """The programs that the sandbox and the tests run: from PATH if suitable, else installed in the cache."""
 
 import asyncio
+import os
 import re
 import shutil
 import subprocess
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ray_reaper.sandbox.apt import unpack_promtool
 from ray_reaper.sandbox.cache import cache_dir, cached, is_cached
-from ray_reaper.sandbox.process import SandboxError
+from ray_reaper.sandbox.process import Child, SandboxError
+
+if TYPE_CHECKING:
+    from rattler import Gateway
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ _TOOLS = {
 }
 # kubernetes-server depends on this, for the kubelet.
 _NEVER_RUN = {"kubernetes-node"}
+_MAKING_GATEWAY = threading.Lock()
 
 
 def tool(name: str) -> Path:
@@ -61,6 +69,15 @@ def fetch_tools(*names: str) -> None:
     """Install those of the programs that are missing, side by side."""
     with ThreadPoolExecutor(len(names)) as threads:
         list(threads.map(tool, names))
+
+
+def prefetching(*names: str) -> Child:
+    """Fetch them in another process, which can be stopped at once.
+
+    `tool` waits for a program that is on its way. If the fetch fails, `tool` tries again and says why.
+    """
+    command = [sys.executable, "-P", "-m", __name__, *names]
+    return Child("The download", command, log=Path(os.devnull), grace=0)
 
 
 @cache
@@ -90,11 +107,14 @@ def _is_suitable(program: str, wanted: _Tool) -> bool:
 def _install(name: str, package: str, version: str, prefix: Path) -> None:
     import rattler
 
+    with _MAKING_GATEWAY:
+        gateway = _gateway(cache_dir())
+
     async def install() -> None:
         records = await rattler.solve(
             ["conda-forge"],
             [f"{package} =={version}"],
-            gateway=rattler.Gateway(cache_dir=cache_dir() / "repodata"),
+            gateway=gateway,
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         wanted = [record for record in records if record.name.normalized not in _NEVER_RUN]
@@ -105,3 +125,15 @@ def _install(name: str, package: str, version: str, prefix: Path) -> None:
         thread.submit(asyncio.run, install()).result()
     if not (prefix / "bin" / name).exists():
         raise FileNotFoundError(f"{package} {version} has no {name} on this platform")
+
+
+@cache
+def _gateway(folder: Path) -> "Gateway":
+    """Shared, so that conda-forge's index is read once."""
+    import rattler
+
+    return rattler.Gateway(cache_dir=folder / "repodata")
+
+
+if __name__ == "__main__":
+    fetch_tools(*sys.argv[1:])

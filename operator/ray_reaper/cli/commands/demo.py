@@ -33,13 +33,16 @@ def command(keep: bool) -> None:
             "the demo needs the sandbox extra. In a clone, run `make demo`, or `pip install '.[sandbox]'`."
         )
 
-    from ray_reaper.sandbox.demo import story
+    from ray_reaper.sandbox.demo.opening import opened
     from ray_reaper.sandbox.process import SandboxError
 
     try:
-        if keep:
-            story.tell_and_stay()
-        else:
-            story.tell()
+        with opened():
+            from ray_reaper.sandbox.demo import story  # takes seconds, in which the download goes on
+
+            if keep:
+                story.tell_and_stay()
+            else:
+                story.tell()
     except SandboxError as error:
         raise click.ClickException(str(error)) from None

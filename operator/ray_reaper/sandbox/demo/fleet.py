@@ -25,7 +25,7 @@ spec:
   registry:
     dataset: {DATASET}
   idleTTL: 1h
-  interval: 2s    # 5m by default
+  interval: 1s    # 5m by default
   holds:
     - name: sf-ray-debug-*
       reason: kept for a post-mortem
@@ -55,7 +55,7 @@ class Cluster:
     region: str = REGIONS[0]
     state: str = "RUNNING"
     pools: tuple[Pool, ...] = _CPUS
-    on_delete: OnDelete = Goes(after=2)  # noqa: RUF009 (frozen)
+    on_delete: OnDelete = Goes(after=1)  # noqa: RUF009 (frozen)
 
     @property
     def name(self) -> str:

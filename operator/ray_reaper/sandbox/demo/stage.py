@@ -19,7 +19,6 @@ from ray_reaper.sandbox.bigquery import BigQueryEmulator
 from ray_reaper.sandbox.control_plane import ControlPlane
 from ray_reaper.sandbox.demo import fleet, launcher, research
 from ray_reaper.sandbox.process import Child
-from ray_reaper.sandbox.tools import fetch_tools
 from ray_reaper.sandbox.vertex import VertexServer
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -42,8 +41,6 @@ class Stage:
 
 @contextmanager
 def set_stage() -> Iterator[Stage]:
-    # While signals still act at once: a download cannot be interrupted, and leaves nothing to clear up.
-    fetch_tools("etcd", "kube-apiserver", "kubectl", "helm")
     for ending in _ENDINGS:
         signal.signal(ending, _interrupt)
     with ExitStack() as stack:

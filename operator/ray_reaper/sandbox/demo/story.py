@@ -1,4 +1,4 @@
-"""The demo from start to end."""
+"""The demo from its opening to its end."""
 
 import shlex
 import sysconfig
@@ -34,8 +34,6 @@ def tell_and_stay() -> None:
 
 @contextmanager
 def _told() -> Iterator[tuple[Stage, Pod]]:
-    heading("1. Start Kubernetes, Vertex AI and BigQuery, all on 127.0.0.1")
-    say("The API server is real (the first run downloads it). The other two are stand-ins.")
     with set_stage() as stage:
         _introduce_fleet()
         with _install(stage) as pod:

@@ -26,7 +26,7 @@ def until_no_faults(pod: Pod, faults: Callable[[], list[str]]) -> None:
             raise pod.process.error("ended")
         if time.monotonic() > deadline:
             raise pod.process.error(f"did not do as expected: {'; '.join(found)}")
-        time.sleep(0.5)
+        time.sleep(0.25)
 
 
 def watch(stage: Stage, pod: Pod, faults_in: Callable[[Statuses], list[str]]) -> Statuses:
