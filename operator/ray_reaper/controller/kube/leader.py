@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from ray_reaper.controller.kube.api import LEASE, ConflictError, Json, KubeError, Leases
+from ray_reaper.controller.renewal import Renewal
 
 LEASE_SECONDS = 15
 # The other five seconds are for a delete that was cleared at the last moment to arrive.
@@ -23,18 +24,14 @@ class Elector:
         self._namespace = namespace
         self._identity = identity
         self._now = now
-        self._renewed: tuple[float, datetime] | None = None  # when the last good renewal was sent
+        self._renewed: Renewal | None = None
         self._rival: Json | None = None  # another's Lease, as last seen
         self._rival_expires = -math.inf
         self._last_error = ""
 
     def leading(self) -> bool:
         """Return whether no other replica can have taken the Lease yet."""
-        if self._renewed is None:
-            return False
-        # Both clocks: the loop's stands still while a machine is suspended, and the wall's can be set back.
-        on_loop = asyncio.get_running_loop().time() - self._renewed[0]
-        return max(on_loop, (self._now() - self._renewed[1]).total_seconds()) < SAFE_FOR
+        return self._renewed is not None and self._renewed.age(self._now()) < SAFE_FOR
 
     async def acquire(self) -> None:
         while True:
@@ -110,8 +107,8 @@ class Elector:
         self._rival, self._rival_expires = None, -math.inf
 
     async def _put(self, lease: Json, **changes: Any) -> None:
-        sent = asyncio.get_running_loop().time(), self._now()
-        spec = {**lease.get("spec", {}), **changes, "renewTime": _micro_time(sent[1])}
+        sent = Renewal.sent(self._now())
+        spec = {**lease.get("spec", {}), **changes, "renewTime": _micro_time(sent.on_wall)}
         await self._leases.put_lease({**lease, "spec": spec})
         self._renewed, self._last_error = sent, ""
 

@@ -12,6 +12,7 @@ from ray_reaper.cloud.calls.shared import SharedCall
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.cloud.store import objects
 from ray_reaper.cloud.store.interface import ABSENT, DamagedError, ObjectChangedError, Store
+from ray_reaper.controller.renewal import Renewal
 from ray_reaper.controller.standalone.calls import StateObject, call_store
 
 LOCK_SECONDS = 120
@@ -25,17 +26,13 @@ class PolicyLock:
     def __init__(self, store: Store, key: str, now: Callable[[], datetime]) -> None:
         self._store, self._object, self._now = store, StateObject(store, key), now
         self._body = objects.encode(holder=f"{socket.gethostname()}_{secrets.token_hex(8)}")
-        self._renewed: tuple[float, datetime] | None = None  # when the last good write was sent
+        self._renewed: Renewal | None = None
         # Reads the lock, and returns whether it is still ours. It raises CloudError if that cannot be told.
         self.confirm = SharedCall(self._confirm).fresh_answer
 
     def is_held(self) -> bool:
         """Return whether no other run can have taken the lock yet."""
-        if self._renewed is None:
-            return False
-        # Both clocks: the loop's stands still while a machine is suspended, and the wall's can be set back.
-        on_loop = asyncio.get_running_loop().time() - self._renewed[0]
-        return max(on_loop, (self._now() - self._renewed[1]).total_seconds()) < _SAFE_FOR
+        return self._renewed is not None and self._renewed.age(self._now()) < _SAFE_FOR
 
     async def acquire(self) -> bool:
         """Return False if another run has the lock. Raise CloudError."""
@@ -65,7 +62,7 @@ class PolicyLock:
                 await self._object.delete()
 
     async def _write(self) -> bool:
-        sent = asyncio.get_running_loop().time(), self._now()
+        sent = Renewal.sent(self._now())
         try:
             await self._object.write(self._body)
         except ObjectChangedError:
