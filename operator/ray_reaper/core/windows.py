@@ -15,7 +15,7 @@ def is_open(windows: Sequence[Window] | None, now: datetime) -> bool:
 
 def next_opening(windows: Sequence[Window] | None, now: datetime) -> datetime | None:
     """Return the first moment after `now` at which a window opens."""
-    return min((moment for window in windows or () for moment in _openings(window, now)), default=None)
+    return min(filter(None, (next(_openings(window, now), None) for window in windows or ())), default=None)
 
 
 def _wall_clock(window: Window, moment: datetime) -> tuple[datetime, timedelta]:
@@ -39,6 +39,7 @@ def _contains(window: Window, moment: datetime) -> bool:
 
 
 def _openings(window: Window, now: datetime) -> Iterator[datetime]:
+    """Yield them in order."""
     today, _ = _wall_clock(window, now)
     # Two weeks, because a change to summer time can swallow a short weekly window whole.
     for day in (today + _DAY * ahead for ahead in range(-1, 15)):
