@@ -46,7 +46,8 @@ class Cron(ExitStack):
             self.start_a_run()
             self._sim.wait(self._orders.interval)
             if is_alone:
-                self._sim.do(self._panel.progress.check_on_time)
+                # Unlike the operator, a run keeps the next one out until its deletes have ended.
+                self._sim.do(self._panel.progress.check_on_time, self._panel.last_delete_ended)
 
     def finish(self):
         while self._runs:

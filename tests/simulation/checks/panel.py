@@ -15,6 +15,7 @@ class Panel:
 
     def __init__(self, court):
         self._court = court
+        self.last_delete_ended = 0
         self._statuses = {}  # by policy, the last that was written
         self.referee, self.progress = Referee(court), Progress(court)
         self._honesty, self._trials = Honesty(court, self._statuses), Trials(court)
@@ -39,6 +40,8 @@ class Panel:
         if line["event"] == "delete.started":
             self.progress.on_delete_started(line["policy"], cluster)
             self._honesty.on_delete_started(cluster)
+        else:
+            self.last_delete_ended = now()
 
     def on_sweep(self, fields, is_written):
         court, checks = self._court, (self.referee, self.progress, self._honesty, self._trials)

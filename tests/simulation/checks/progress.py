@@ -61,12 +61,12 @@ class Progress:
             elif wait.grounds == "OverBudget":
                 self._check_overtaking(self._desk.current(name), waiting, wait.overtaken_by, cluster)
 
-    def check_on_time(self):
+    def check_on_time(self, not_before=0):
         # A sweep may wait a minute for the rate limit, if another policy uses it up.
         crowded = any(self._desk.current(name).interval < 10 for name in self._desk.policies)
         longest = _LONGEST_LOOK + 60 * crowded
         for name in filter(self._desk.is_swept, self._desk.policies):
-            last = max(self._last_sweep.get(name, 0), self._weather.calm_since)
+            last = max(self._last_sweep.get(name, 0), self._weather.calm_since, not_before)
             if now() - last > self._desk.current(name).interval + 2 * longest:
                 self._fail("no sweep", f"{name} has not been swept since {last:.0f}s")
 
