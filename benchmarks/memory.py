@@ -20,7 +20,7 @@ _REGISTRY_EVERY = 5
 _WARM_UP = 200
 _SWEEPS = 1000
 _FLAT = 5
-_LARGE_SWEEPS = 3
+_LARGE_SWEEPS = 6  # enough for a full garbage collection
 
 
 def measure(stage: Stage) -> Iterator[Finding]:
@@ -64,7 +64,7 @@ def _with_a_large_fleet(stage: Stage, operator: Operator, baseline: float) -> It
     wait = operator.longest_wait_until(lambda: len(operator.plans("large")) >= _LARGE_SWEEPS)
     outcomes = {(seen.ready, seen.status["summary"]["clusters"]) for seen in operator.seen["large"]}
     expect("whether each sweep was ready, and its clusters", outcomes, {(True, len(launches))})
-    yield _more(200, "peak over 3 sweeps of 10,000 clusters", operator.megabytes("VmHWM"), baseline)
+    yield _more(200, "peak over 6 sweeps of 10,000 clusters", operator.megabytes("VmHWM"), baseline)
     yield within(0.1, "  and the longest wait for /healthz", wait)
 
 

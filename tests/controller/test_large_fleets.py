@@ -1,29 +1,28 @@
-"""A fleet so large that a sweep pauses, to let health checks and other policies run."""
+"""A fleet so large that a sweep plans in a thread and pauses, to let health checks and other policies run."""
 
 from asyncio import sleep
 
 import pytest
 
 from ray_reaper.core.cluster import Pool
-from ray_reaper.sweep import slices
+from ray_reaper.sweep import large_fleets
 
 pytestmark = pytest.mark.looptime
 
 
 @pytest.fixture(autouse=True)
 def every_fleet_is_large(monkeypatch):
-    monkeypatch.setattr(slices, "SLICE", 1)
-    monkeypatch.setattr(slices, "_MANY", 1)
+    monkeypatch.setattr(large_fleets, "LARGE", 1)
 
 
-async def test_two_policies_that_pause_together_delete_each_cluster_once(rig):
+async def test_two_policies_that_plan_together_delete_each_cluster_once(rig):
     rig.orphan("a"), rig.orphan("b"), rig.orphan("c")
     rig.apply(), rig.apply("other")
     await sleep(30)
     assert sorted(rig.world.deletes) == ["sf-ray-a", "sf-ray-b", "sf-ray-c"]
 
 
-async def test_what_was_decided_ahead_is_planned_dearest_first_and_reaches_the_trial(rig):
+async def test_what_a_thread_planned_is_listed_dearest_first_and_reaches_the_trial(rig):
     for run, machines in (("a", 1), ("b", 3), ("c", 2)):
         rig.orphan(run, pools=(Pool("n1-standard-4", machines),))
     rig.apply(dryRun=True)

@@ -6,38 +6,18 @@ import pytest
 
 from ray_reaper.api.status import Mode
 from ray_reaper.core.cluster import Location
-from ray_reaper.core.cost.prices import built_in_prices
-from ray_reaper.core.evidence.activity import Idle
-from ray_reaper.core.evidence.facts import Coverage, Facts
+from ray_reaper.core.evidence.facts import Coverage
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.holds import NO_HOLDS
 from ray_reaper.core.memory.codec import store
-from ray_reaper.core.memory.state import ClusterState, Memory, key_of
+from ray_reaper.core.memory.state import Memory
 from ray_reaper.core.memory.transitions import after_sending
-from ray_reaper.core.plan import Decided, History, decide, make_plan
-from tests.support.scene import NO_REGISTRY, NOW, ago, cluster, finished, header, plan_of, policy
+from ray_reaper.core.plan import History
+from tests.support.scene import NOW, ago, cluster, finished, header, plan_of, policy
 from tests.support.sweeps import Sweeps
 
 A, DENIED = cluster(), Failure("403")
 FORGETFUL = History(Memory(), 1, Mode.ENFORCE)
-LATELY_BUSY = History(Memory(states={key_of(A): ClusterState(last_busy=NOW)}), 1, Mode.ENFORCE)
 REQUIRED = {"secretRef": {"name": "hook"}, "required": True}
-
-
-@pytest.mark.parametrize(
-    ("then", "now", "reused", "reason"),
-    [
-        (None, None, True, "Idle"),
-        (FORGETFUL, FORGETFUL, True, "Idle"),
-        (FORGETFUL, LATELY_BUSY, False, "WithinTTL"),
-    ],
-)
-def test_what_was_decided_ahead_is_dropped_if_the_memory_has_changed(then, now, reused, reason):
-    scene = policy(**NO_REGISTRY, idleTTL="1h"), Facts(NOW, [A], activity={A.identity: Idle()})
-    early = list(decide(*scene, built_in_prices(), NO_HOLDS, then))
-    plan = make_plan(*scene, built_in_prices(), NO_HOLDS, now, Decided(then and then.memory, early))
-    (ruling,) = [decision.ruling for decision in plan.decisions]
-    assert (ruling is early[0].ruling, ruling.reason) == (reused, reason)
 
 
 def test_a_cluster_that_went_after_it_was_listed_is_not_planned_again():

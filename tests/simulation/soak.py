@@ -1,6 +1,7 @@
 """`make soak`: the simulation at length on every core, then each planted bug."""
 
 import argparse
+import gc
 import os
 import sys
 import time
@@ -8,10 +9,16 @@ import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
+from ray_reaper.sweep.large_fleets import tune_interpreter
 from tests.simulation.bugs.hunt import NAMES, is_caught_by_its_episode
 from tests.simulation.histories import History
 
 _SEEDS_A_ROUND = 50  # for each process
+
+
+def _tune():
+    gc.freeze()
+    tune_interpreter()
 
 
 def _play(seed):
@@ -52,7 +59,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, help="processes")
     parser.add_argument("--no-bugs", action="store_true", help="plant none")
     given = parser.parse_args()
-    with ProcessPoolExecutor(given.jobs) as pool:
+    with ProcessPoolExecutor(given.jobs, initializer=_tune) as pool:
         held = soak(pool, given.jobs, given.sweeps, given.seed)
         caught = list(pool.map(_catch, () if given.no_bugs else NAMES))
     return 0 if held and all(caught) else 1

@@ -2,17 +2,13 @@ import asyncio
 
 import pytest
 
-from ray_reaper.api.status import Mode
 from ray_reaper.cloud import services
 from ray_reaper.cloud.errors import UnansweredError
 from ray_reaper.core.cluster import Location
 from ray_reaper.core.evidence.activity import Idle
-from ray_reaper.core.memory.state import ClusterState, Memory, key_of
-from ray_reaper.core.plan import History
-from ray_reaper.sweep.single import SingleSweep, preview
-from ray_reaper.sweep.slices import SLICE
+from ray_reaper.sweep.single import preview
 from tests.support.memory_cloud import MemoryCloud
-from tests.support.scene import NO_REGISTRY, NOW, cluster, policy
+from tests.support.scene import NO_REGISTRY, cluster, policy
 
 pytestmark = pytest.mark.looptime
 
@@ -115,17 +111,3 @@ async def test_dashboards_that_hang_do_not_keep_another_from_being_asked():
     spec = policy(**NO_REGISTRY, idleTTL="1h")
     answers = [(await gather_facts(world.cloud, spec)).activity[well.identity] for _ in range(4)]
     assert answers[1:] == [Idle()] * 3
-
-
-async def test_a_large_fleet_is_judged_again_if_a_second_look_changed_the_memory_meanwhile():
-    fleet = [cluster(f"c{number}") for number in range(SLICE + 1)]
-    busy = Memory(states={key_of(fleet[0]): ClusterState(last_busy=NOW, still_busy=True)})
-    memories = iter([Memory(), busy])
-
-    class Host(SingleSweep):
-        async def recall(self):
-            return History(next(memories), 1, Mode.DRY_RUN)
-
-    host = Host("test", Mode.DRY_RUN, lambda plan: asyncio.sleep(0, ()))
-    plan = await host.run(MemoryCloud(fleet).cloud, policy(**NO_REGISTRY, idleTTL="1h"))
-    assert [decision.cluster for decision in plan.decisions if not decision.ruling.reap] == [fleet[0]]

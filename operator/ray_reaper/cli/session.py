@@ -13,6 +13,7 @@ from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.cloud.services import Cloud, connect
 from ray_reaper.cloud.tls import check_ca_file
+from ray_reaper.sweep.large_fleets import tune_interpreter
 
 _T = TypeVar("_T")
 
@@ -28,6 +29,7 @@ def run(endpoints: Endpoints, work: Callable[[Cloud], Awaitable[_T]]) -> _T:
             return await work(cloud)
 
     configure_logs(level="warning")
+    tune_interpreter()
     try:
         check_ca_file()  # or it would be the error of every call
     except CloudError as error:

@@ -28,9 +28,9 @@ from ray_reaper.controller.kube.client import Client
 from ray_reaper.controller.kube.login import Login, OperatorError
 from ray_reaper.controller.manager import OperatorConfig
 from ray_reaper.controller.replica import Replica
+from ray_reaper.sweep.large_fleets import tune_interpreter
 
 _RETRY_AFTER = 2.0
-_YOUNG_OBJECTS = 10_000  # at the default of 700, one sweep of a large fleet sets off several full collections
 logger = logging.getLogger(__name__)
 _kopf_logger = logging.getLogger("kopf")
 
@@ -99,7 +99,7 @@ class Operator:
             if self._address[1]:
                 await enter(serving(*self._address, metrics.registry, self._health))
             gc.freeze()  # or each full collection would walk all that was imported, while every policy waits
-            gc.set_threshold(_YOUNG_OBJECTS)
+            tune_interpreter()
             served, slots = ", ".join(config.tenants.namespaces), config.delete_slots
             logger.info("ray-reaper %s serves %s, with %d delete slots", __version__, served, slots)
             work = asyncio.create_task(self._work())

@@ -23,10 +23,10 @@ def _fold(dataset: str) -> str:
 
 
 def other_registry(case: Case) -> str | None:
-    registry = case.spec.registry
-    if registry is None or not case.owner or _fold(case.owner) == _fold(registry.dataset):
+    registry, owner = case.spec.registry, case.owner
+    if registry is None or not owner or _fold(owner) == _fold(registry.dataset):
         return None
-    label = f"{case.spec.selection.owner_label}={one_line(case.owner, 63)}"
+    label = f"{case.spec.selection.owner_label}={one_line(owner, 63)}"
     return f"its label {label} names another registry than {one_line(registry.dataset, 100)}"
 
 

@@ -10,11 +10,12 @@ from ray_reaper.core.cost.estimate import dollars
 from ray_reaper.core.rules import Ruling
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which is slow to build, and there is one for every cluster
 class Decision:
     """A ruling after the limits, which may have turned its Reap into a Keep."""
 
     ruling: Ruling
+    cluster: RayCluster
     hourly_cost: float | None
     verdict: Verdict
     reason: Reason
@@ -23,11 +24,9 @@ class Decision:
 
     @classmethod
     def of(cls, ruling: Ruling, hourly_cost: float | None) -> "Decision":
-        return cls(ruling, hourly_cost, ruling.rule.verdict, ruling.reason, ruling.message)
-
-    @property
-    def cluster(self) -> RayCluster:
-        return self.ruling.case.cluster
+        return cls(
+            ruling, ruling.case.cluster, hourly_cost, ruling.rule.verdict, ruling.rule.reason, ruling.message
+        )
 
     @property
     def reap(self) -> bool:

@@ -11,33 +11,29 @@ from ray_reaper.api.values.times import format_time
 from ray_reaper.core import windows
 from ray_reaper.core.cluster import Identity
 from ray_reaper.core.decision import Decision
+from ray_reaper.core.memory.breakers import Doubts
 from ray_reaper.core.memory.capacity import CAPACITY
 from ray_reaper.core.memory.state import Memory
-from ray_reaper.core.rules import Ruling
 from ray_reaper.core.scope.fairness import in_turns
 
 
-def hold_headerless(decisions: Sequence[Decision], spec: PolicySpec) -> list[Decision]:
+def hold_doubted(decisions: Sequence[Decision], doubts: Doubts, spec: PolicySpec) -> list[Decision]:
     headerless, most = sum(d.reason is Reason.NO_HEADER for d in decisions), spec.limits.max_no_header
     if headerless > most:
-        why = f"{counted(headerless, 'cluster')} with no header is over limits.maxNoHeader {most}"
+        tripped = f"{counted(headerless, 'cluster')} with no header is over limits.maxNoHeader {most}"
     else:
-        why = f"limits.maxNoHeader {most} was passed earlier, which holds until the spec is edited"
-    why += ", so the registry may be wrong or damaged"
+        tripped = f"limits.maxNoHeader {most} was passed earlier, which holds until the spec is edited"
+    why = {
+        Reason.NO_HEADER: f"{tripped}, so the registry may be wrong or damaged",
+        Reason.LEASE_LAPSED: (
+            f"{counted(len(doubts.lapsed), 'lapsed lease')} is over limits.maxLapsed "
+            f"{spec.limits.max_lapsed}, so launchers may be unable to write to the store"
+        ),
+    }
     return [
-        d.held_back(Reason.TOO_MANY_UNKNOWN, why) if d.reason is Reason.NO_HEADER else d for d in decisions
+        d.held_back(Reason.TOO_MANY_UNKNOWN, why[d.reason]) if doubts.cover(d.ruling) else d
+        for d in decisions
     ]
-
-
-def hold_lapsed(
-    decisions: Sequence[Decision], doubtful: Sequence[Ruling], spec: PolicySpec
-) -> list[Decision]:
-    held = {ruling.case.cluster.identity for ruling in doubtful}
-    why = (
-        f"{counted(len(held), 'lapsed lease')} is over limits.maxLapsed {spec.limits.max_lapsed}, "
-        "so launchers may be unable to write to the store"
-    )
-    return [d.held_back(Reason.TOO_MANY_UNKNOWN, why) if d.cluster.identity in held else d for d in decisions]
 
 
 def await_confirmation(decision: Decision, memory: Memory) -> Decision:

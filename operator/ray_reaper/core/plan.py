@@ -1,9 +1,7 @@
 """From facts to a plan: the rules, the memory, then the limits."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
 
 from ray_reaper.api.hold import Hold
 from ray_reaper.api.policy import PolicySpec
@@ -17,7 +15,7 @@ from ray_reaper.core.evidence.case import open_cases
 from ray_reaper.core.evidence.facts import Facts, Unread
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.holds import NO_HOLDS, Holds, unmatched_holds
-from ray_reaper.core.memory.breakers import breaker_holds, doubtful_lapses
+from ray_reaper.core.memory.breakers import doubts_about
 from ray_reaper.core.memory.state import Memory
 from ray_reaper.core.memory.transitions import advance, carried_into, with_due
 from ray_reaper.core.rules import judge, unread_source
@@ -35,12 +33,14 @@ class History:
     gone: Collection[Identity] = frozenset()  # seen to be gone, perhaps after they were listed
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Plan:
     spec: PolicySpec
     facts: Facts
     decisions: tuple[Decision, ...]  # Reap, then those that a limit holds, then Keep; dearest first in each
+    condemned: list[Decision]  # all that the rules would reap, whether or not a limit holds it
     due: tuple[Decision, ...]  # the Reap verdicts with no delete under way
+    unjudged: list[Decision]  # kept only because something could not be read
     unmanaged: tuple[RayCluster, ...]
     breaker_tripped: bool  # by limits.maxNoHeader
     too_many_lapsed: bool
@@ -48,16 +48,11 @@ class Plan:
 
     @property
     def reapable(self) -> list[Decision]:
-        return [decision for decision in self.decisions if decision.reap]
+        return [decision for decision in self.condemned if decision.reap]
 
     @property
     def kept(self) -> list[Decision]:
         return [decision for decision in self.decisions if not decision.reap]
-
-    @cached_property
-    def condemned(self) -> list[Decision]:
-        """All that the rules would reap, before limits."""
-        return [decision for decision in self.decisions if decision.ruling.reap]
 
     @property
     def wasted_per_hour(self) -> float | None:
@@ -71,11 +66,6 @@ class Plan:
         if isinstance(self.facts.registry, Failure):
             unread.append(Unread("registry", self.spec.registry_project, self.facts.registry))
         return unread
-
-    @cached_property
-    def unjudged(self) -> list[Decision]:
-        """Those that are kept only because something could not be read."""
-        return [decision for decision in self.decisions if unread_source(decision.ruling)]
 
     @property
     def awaiting_notice(self) -> list[Decision]:
@@ -96,59 +86,29 @@ class Plan:
         return [region for region in self.spec.regions if region not in others]
 
 
-class Decided(NamedTuple):
-    """What `decide` gave a moment ago, dearest first, and the memory that it was given."""
-
-    memory: Memory | None
-    decisions: Sequence[Decision]
-
-
-def decide(
-    spec: PolicySpec, facts: Facts, prices: PriceList, holds: Holds, history: History | None
-) -> Iterator[Decision]:
-    """Yield what the rules say of each selected cluster, before any limit."""
-    memory = carried_into(history.memory, spec, history.generation) if history else None
-    cost_of = cost_by_shape(prices, spec.prices)
-    for case in open_cases(spec, facts, holds, memory):
-        yield Decision.of(judge(case), cost_of(case.cluster))
-
-
 def make_plan(
-    spec: PolicySpec,
-    facts: Facts,
-    prices: PriceList,
-    holds: Holds = NO_HOLDS,
-    history: History | None = None,
-    ahead: Decided | None = None,
+    spec: PolicySpec, facts: Facts, prices: PriceList, holds: Holds = NO_HOLDS, history: History | None = None
 ) -> Plan:
-    """Decide, then limit. With no history, whoever asks stands for the confirmations.
-
-    What was decided `ahead` is used unless the memory has changed since.
-    """
-    still_good = ahead is not None and ahead.memory == (history.memory if history else None)
-    decisions = (
-        ahead.decisions
-        if ahead and still_good
-        else dearest_first(decide(spec, facts, prices, holds, history))
-    )
+    """Judge each selected cluster, then limit. With no history, whoever asks stands for the confirmations."""
+    memory = carried_into(history.memory, spec, history.generation) if history else None
+    rulings = list(map(judge, open_cases(spec, facts, holds, memory)))
     if history and history.gone:
         facts = replace(facts, resources=[c for c in facts.resources if c.identity not in history.gone])
-        decisions = [decision for decision in decisions if decision.cluster.identity not in history.gone]
-    rulings = [decision.ruling for decision in decisions]
+        rulings = [ruling for ruling in rulings if ruling.case.cluster.identity not in history.gone]
+    cost_of = cost_by_shape(prices, spec.prices)
+    decisions = sorted((Decision.of(ruling, cost_of(ruling.case.cluster)) for ruling in rulings), key=_rank)
     condemned = [decision for decision in decisions if decision.verdict is Verdict.REAP]
-    memory = carried_into(history.memory, spec, history.generation) if history else None
-    under_way = history.under_way if history else ()
+    kept = [decision for decision in decisions if decision.verdict is Verdict.KEEP]
 
+    was_tripped = memory is not None and memory.breaker_generation is not None
+    doubts = doubts_about([decision.ruling for decision in condemned], spec, facts, was_tripped)
+    condemned = limits.hold_doubted(condemned, doubts, spec)
     if history and memory:
-        memory = advance(memory, rulings, spec, facts, history.generation)
-    tripped = memory.breaker_generation is not None if memory else breaker_holds(False, rulings, spec, facts)
-    if tripped:
-        condemned = limits.hold_headerless(condemned, spec)
-    if doubtful := doubtful_lapses([decision.ruling for decision in condemned], spec):
-        condemned = limits.hold_lapsed(condemned, doubtful, spec)
-    if memory:
+        # Dearest first, so that if the memory is full, it is the cheapest that wait.
+        memory = advance(memory, [d.ruling for d in decisions], doubts, spec, facts, history.generation)
         condemned = [limits.await_confirmation(decision, memory) for decision in condemned]
     condemned = limits.await_window(condemned, spec, facts.now)
+    under_way = history.under_way if history else ()
     condemned, last_served = limits.keep_to_budget(
         condemned, spec, under_way, memory.last_served if memory else ""
     )
@@ -165,16 +125,21 @@ def make_plan(
         )
     elif memory:
         memory = with_due(memory, (), (), facts.now)
-    kept = [decision for decision in decisions if decision.verdict is Verdict.KEEP]
     selected = {id(ruling.case.cluster) for ruling in rulings}
-    unmanaged = tuple(c for c in facts.resources if c.is_ray and id(c) not in selected)
-    return Plan(spec, facts, (*condemned, *kept), due, unmanaged, tripped, bool(doubtful), memory)
-
-
-def dearest_first(decisions: Iterable[Decision]) -> list[Decision]:
-    return sorted(decisions, key=_rank)
+    return Plan(
+        spec,
+        facts,
+        decisions=(*condemned, *kept),
+        condemned=condemned,
+        due=due,
+        unjudged=[decision for decision in kept if unread_source(decision.ruling)],
+        unmanaged=tuple(c for c in facts.resources if c.is_ray and id(c) not in selected),
+        breaker_tripped=doubts.headerless,
+        too_many_lapsed=bool(doubts.lapsed),
+        memory=memory,
+    )
 
 
 def _rank(decision: Decision) -> tuple[float, str, str, str]:
-    cluster = decision.ruling.case.cluster
+    cluster = decision.cluster
     return -(decision.hourly_cost or 0), cluster.name, cluster.project, cluster.region

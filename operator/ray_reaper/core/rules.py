@@ -91,7 +91,7 @@ _BEFORE_REGISTRY = tuple(takewhile(lambda rule: rule.unread != "registry", RULES
 _BEFORE_RAY = tuple(takewhile(lambda rule: not rule.needs_ray, RULES))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which is slow to build, and there is one for every cluster
 class Ruling:
     """What the rules say of a cluster, before any limit."""
 

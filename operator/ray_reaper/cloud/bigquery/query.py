@@ -14,6 +14,7 @@ from ray_reaper.core.evidence.folding import UNSPELLABLE, fold
 from ray_reaper.core.evidence.runs import RegistryRows, Row
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SECOND, _MICROSECOND = timedelta(seconds=1), timedelta(microseconds=1)
 _TEXT = ("STRING", "INTEGER", "INT64")
 _TIME = ("TIMESTAMP",)
 _NUMBER = ("FLOAT", "FLOAT64", "INTEGER", "INT64", "NUMERIC", "BIGNUMERIC")
@@ -116,11 +117,11 @@ def build_query(spec: PolicySpec, run_ids: Collection[str], runs: Table, jobs: T
 def read_answer(run_ids: Collection[str], records: Iterable[Sequence[Any]]) -> RegistryRows:
     headers, jobs, table_is_empty = [], [], None
     for kind, run_id, job_id, status, began, amount in records:
-        created_at = _after(_EPOCH, began, "microseconds")
+        created_at = _after(_EPOCH, began, _MICROSECOND)
         if kind == "run":
-            headers.append(Row(run_id, status, created_at, _after(created_at, amount, "seconds")))
+            headers.append(Row(run_id, status, created_at, _after(created_at, amount, _SECOND)))
         elif kind == "job":
-            jobs.append(Row(run_id, status, created_at, _after(_EPOCH, amount, "microseconds"), job_id or ""))
+            jobs.append(Row(run_id, status, created_at, _after(_EPOCH, amount, _MICROSECOND), job_id or ""))
         else:
             table_is_empty = not amount
     # The query always returns this row, so an answer without it is a failure and not "no headers".
@@ -129,11 +130,11 @@ def read_answer(run_ids: Collection[str], records: Iterable[Sequence[Any]]) -> R
     return RegistryRows(frozenset(run_ids), headers, jobs, table_is_empty)
 
 
-def _after(start: datetime | None, amount: float | None, unit: str) -> datetime | None:
+def _after(start: datetime | None, amount: float | None, unit: timedelta) -> datetime | None:
     """Return None for anything that cannot be a real time: null, negative, NaN or out of range."""
     if start is None or amount is None or not amount >= 0 or (start is _EPOCH and not amount):
         return None
     try:
-        return start + timedelta(**{unit: amount})
+        return start + unit * amount
     except OverflowError:
         return None

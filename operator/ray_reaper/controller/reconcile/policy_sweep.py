@@ -27,8 +27,8 @@ from ray_reaper.core.memory.transitions import with_due
 from ray_reaper.core.plan import History, Plan
 from ray_reaper.sweep.admission.slots import SweepSlots
 from ray_reaper.sweep.audit import Author
+from ray_reaper.sweep.large_fleets import give_way
 from ray_reaper.sweep.run import sweep
-from ray_reaper.sweep.slices import give_way
 
 _MOST_LOGGED = 2
 logger = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class PolicySweep:
         if not statuses.has_current_plan(status):
             memory = with_due(memory, (), (), now)  # nothing was due while the policy was halted
         gone = claims.gone_since(self._started - LISTING_SHARED_FOR)
-        return History(memory, self._policy.ref.generation, self._mode, claims.under_way, gone)
+        return History(memory, self._policy.ref.generation, self._mode, frozenset(claims.under_way), gone)
 
     async def record(self, plan: Plan) -> Sequence[Decision]:
         self.planned, last, now = True, self._writer.status, plan.facts.now
@@ -87,7 +87,7 @@ class PolicySweep:
         self._deletes.claim(due, self._policy.ref.generation)
         problems = _problems_of(plan)
         try:
-            await give_way(len(plan.decisions))  # only now that its deletes are claimed
+            await give_way(plan.facts)  # only now that its deletes are claimed
             self._reconciler.trial.follow(plan)
             self.recorded = await self._writer.write()
         finally:

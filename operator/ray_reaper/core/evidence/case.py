@@ -150,26 +150,27 @@ def open_cases(
         keep = store.keeps.get(cluster.identity) if store else None
         in_force = keep if keep and store and store.now < keep.until else None
         namesakes = running.get((cluster.project, cluster.name)) if running else None
+        # By position, since keywords here make the plan of a large fleet a tenth slower.
         return Case(
-            cluster=cluster,
-            spec=spec,
-            now=facts.now,
-            protection=protection_of(cluster, binding, in_force, facts.now),
-            run_id=run_id,
-            runs=runs,
-            registry_failure=registry_failure,
-            activity=_activity(cluster, facts, remembered) if facts.activity else None,
-            successor=_successor(cluster, namesakes, spec) if namesakes else None,
-            remembered=remembered,
-            overflowed_at=memory.overflow_of(cluster) if memory else None,
-            reaches=reaches,
-            places=facts.places,
-            lease=read_lease(cluster, facts.store, store_back_at),
-            keep=keep,
-            store_failure=store_failure,
+            cluster,
+            spec,
+            facts.now,
+            protection_of(cluster, binding, in_force, facts.now),
+            run_id,
+            runs,
+            registry_failure,
+            _activity(cluster, facts, remembered) if facts.activity else None,
+            _successor(cluster, namesakes, spec) if namesakes else None,
+            remembered,
+            memory.overflow_of(cluster) if memory else None,
+            reaches,
+            facts.places,
+            read_lease(cluster, facts.store, store_back_at),
+            keep,
+            store_failure,
         )
 
-    return map(open_case, selected)
+    yield from map(open_case, selected)
 
 
 def _activity(cluster: RayCluster, facts: Facts, state: ClusterState) -> Activity | None:

@@ -96,15 +96,21 @@ def runs_of(cluster: RayCluster, run_id: str, rows: RegistryRows, spec: PolicySp
     matching = rows.by_run_id[run_id]
     if spec.selection.run_id_label:
         matching = [row for row in matching if len(fold(row.run_id)) == len(fold(run_id))]
-    latest = _latest_of_each([row for row in matching if not _never_launched(row, spec, now)], registry)
+    launched = (
+        [row for row in matching if not _never_launched(row, spec, now)]
+        if registry.ignored_job_statuses
+        else matching
+    )
+    latest = _latest_of_each(launched, registry)
 
-    counted, unended, set_aside, lookalike_ends, ends = [], [], [], [], []
+    counted, unended, lookalike_ends, ends = [], [], [], []
+    set_aside: list[Row] = []
     for row in latest:
         end = _end_of(row, now)
         if not _is_terminal(row, registry):
             unended.append(row)
         elif not _could_be_its_run(row, cluster, run_id) or _is_an_earlier_runs(row, latest, created, now):
-            set_aside.append(row)
+            set_aside += [row] if row.job_id is None else []
             continue
         elif not row.run_id.startswith(run_id):
             # It matches only once folded, so it may be another run's. It can delay a delete, never cause one.
@@ -130,21 +136,25 @@ def runs_of(cluster: RayCluster, run_id: str, rows: RegistryRows, spec: PolicySp
     own_end = own and _end_of(own, now)
     ran_on_it = bool(own_end and created and own_end - created > CLOCK_SLACK)
     finished = bool(headers) and not unended and repair is None
+    proven = finished and own is not None and (ran_on_it or rows.statuses_are_proof)
+    ended_at = max(filter(None, ends)) if ends and None not in ends else None
+    lookalike_end = max(lookalike_ends) if lookalike_ends else None
+    # By position, which is quicker.
     return Runs(
-        headers=tuple(headers),
-        jobs=tuple(jobs),
-        set_aside=tuple([row for row in set_aside if row.job_id is None]),
-        own_header=own,
-        unended=tuple(unended),
-        live=live,
-        unknown=unknown,
-        repair=repair,
-        finished=finished,
-        proven=finished and own is not None and (ran_on_it or rows.statuses_are_proof),
-        ended_at=max(filter(None, ends)) if ends and None not in ends else None,
-        lookalike_end=max(lookalike_ends) if lookalike_ends else None,
-        last_sign=last_sign,
-        table_is_empty=rows.table_is_empty,
+        tuple(headers),
+        tuple(jobs),
+        tuple(set_aside),
+        own,
+        tuple(unended),
+        live,
+        unknown,
+        repair,
+        finished,
+        proven,
+        ended_at,
+        lookalike_end,
+        last_sign,
+        rows.table_is_empty,
     )
 
 

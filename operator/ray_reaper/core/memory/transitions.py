@@ -6,14 +6,13 @@ from dataclasses import replace
 from datetime import datetime
 
 from ray_reaper.api.policy import PolicySpec
-from ray_reaper.api.status import Reason
 from ray_reaper.core.cluster import Location, RayCluster
 from ray_reaper.core.evidence.activity import Activity, Busy, Idle
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.store import StoreEvidence
-from ray_reaper.core.memory.breakers import breaker_holds, doubtful_lapses
+from ray_reaper.core.memory.breakers import Doubts
 from ray_reaper.core.memory.capacity import CAPACITY, Candidate, filled, with_state
 from ray_reaper.core.memory.state import BLANK, OWN_PROJECT, ClusterState, Memory, StateKey, digest, key_of
 from ray_reaper.core.rules import Ruling, unread_source
@@ -44,16 +43,13 @@ def carried_into(memory: Memory, spec: PolicySpec, generation: int) -> Memory:
 
 
 def advance(
-    memory: Memory, rulings: Sequence[Ruling], spec: PolicySpec, facts: Facts, generation: int
+    memory: Memory, rulings: Sequence[Ruling], doubts: Doubts, spec: PolicySpec, facts: Facts, generation: int
 ) -> Memory:
     """Return the memory after a sweep that came to these rulings."""
-    tripped = breaker_holds(memory.breaker_generation is not None, rulings, spec, facts)
-    lapsed = {ruling.case.cluster.identity for ruling in doubtful_lapses(rulings, spec)}
     wanted = []
     for ruling in filter(_may_leave_a_state, rulings):
-        held = (tripped and ruling.reason is Reason.NO_HEADER) or ruling.case.cluster.identity in lapsed
         state = _observed(ruling)
-        state = _counted(state, ruling) if ruling.inferred and not held else _uncounted(state)
+        state = _counted(state, ruling) if ruling.inferred and not doubts.cover(ruling) else _uncounted(state)
         if state != BLANK:
             wanted.append(Candidate(key_of(ruling.case.cluster), state, ruling.case.remembered == BLANK))
     wanted += [Candidate(key, _heard(state, None, facts.now), False) for key, state in _unseen(memory, facts)]
@@ -62,7 +58,7 @@ def advance(
         memory = replace(memory, store_recovered_at=memory.store_back_at(facts.store.now))
     return replace(
         memory,
-        breaker_generation=generation if tripped else None,
+        breaker_generation=generation if doubts.headerless else None,
         store_failing=isinstance(facts.store, Failure),
     )
 
@@ -148,7 +144,7 @@ def _may_leave_a_state(ruling: Ruling) -> bool:
     """A quick test that lets most of a large fleet pass untouched."""
     case = ruling.case
     timed = case.spec.idle_ttl or case.activity or (case.spec.max_ttl and case.finished)
-    return bool(timed or ruling.reap or case.remembered is not BLANK or case.cluster.state == "STOPPING")
+    return bool(timed or ruling.inferred or case.remembered is not BLANK or case.cluster.state == "STOPPING")
 
 
 def _observed(ruling: Ruling) -> ClusterState:

@@ -1,0 +1,65 @@
+"""A large fleet is planned in a thread, and still by the latest history."""
+
+import asyncio
+import threading
+
+import pytest
+
+from ray_reaper.api.status import Mode
+from ray_reaper.core.memory.state import ClusterState, Memory, key_of
+from ray_reaper.core.plan import History, make_plan
+from ray_reaper.sweep import large_fleets, run
+from ray_reaper.sweep.single import SingleSweep
+from tests.support.memory_cloud import MemoryCloud
+from tests.support.scene import NO_REGISTRY, NOW, cluster, policy
+
+pytestmark = pytest.mark.looptime
+
+FLEET = A, B, C, D = [cluster(name) for name in "abcd"]
+BLANK = History(Memory(), 1, Mode.ENFORCE)
+
+
+def after_work_on(*clusters):
+    return History(Memory(states={key_of(c): ClusterState(last_busy=NOW) for c in clusters}), 1, Mode.ENFORCE)
+
+
+@pytest.fixture(autouse=True)
+def planners(monkeypatch):
+    """Where each plan was made. Over three clusters are a large fleet."""
+    places = []
+
+    def noting(*arguments):
+        places.append("loop" if threading.current_thread() is threading.main_thread() else "thread")
+        return make_plan(*arguments)
+
+    monkeypatch.setattr(run, "make_plan", noting)
+    monkeypatch.setattr(large_fleets, "LARGE", 3)
+    return places
+
+
+async def plan_by(histories, fleet=FLEET):
+    """The last of the histories stays the latest."""
+
+    class Host(SingleSweep):
+        async def recall(self):
+            return histories.pop(0) if len(histories) > 1 else histories[0]
+
+    host = Host("test", Mode.DRY_RUN, lambda plan: asyncio.sleep(0, ()))
+    return await host.run(MemoryCloud(fleet).cloud, policy(**NO_REGISTRY, idleTTL="1h"))
+
+
+@pytest.mark.parametrize(("fleet", "place"), [(FLEET[:3], "loop"), (FLEET, "thread")])
+async def test_only_a_large_fleet_is_planned_in_a_thread(planners, fleet, place):
+    plan = await plan_by([BLANK], fleet)
+    assert ([decision.cluster for decision in plan.condemned], planners) == (fleet, [place])
+
+
+@pytest.mark.parametrize("latest", [after_work_on(A), History(Memory(), 1, Mode.ENFORCE, gone={A.identity})])
+async def test_a_plan_is_made_again_if_the_history_changed_meanwhile(planners, latest):
+    plan = await plan_by([BLANK, latest])
+    assert ([decision.cluster for decision in plan.condemned], planners) == ([B, C, D], ["thread"] * 2)
+
+
+async def test_a_history_that_keeps_changing_does_not_put_the_plan_off_for_ever(planners):
+    plan = await plan_by([after_work_on(*FLEET[:count]) for count in range(5)])
+    assert ([decision.cluster for decision in plan.condemned], planners) == ([D], [*["thread"] * 3, "loop"])
