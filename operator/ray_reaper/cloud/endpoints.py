@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.section import PolicyError
-from ray_reaper.cloud.store.urls import STORE_ENV, check_emulators, store_url
+from ray_reaper.cloud.store.urls import STORAGE_EMULATOR, STORE_ENV, emulator_url, is_bucket, store_url
 
 VERTEX_EMULATOR = "VERTEX_EMULATOR_HOST"
 BIGQUERY_EMULATOR = "BIGQUERY_EMULATOR_HOST"
@@ -31,25 +31,29 @@ class Endpoints:
         except ValueError as error:
             raise PolicyError(str(error)) from None
         vertex = os.environ.get(VERTEX_EMULATOR, "").strip().removeprefix("http://").rstrip("/")
-        bigquery = os.environ.get(BIGQUERY_EMULATOR, "").strip().rstrip("/")
-        return cls(vertex, f"http://{bigquery}" if bigquery and "://" not in bigquery else bigquery, store)
+        return cls(vertex, emulator_url(BIGQUERY_EMULATOR), store)
 
     def check(self, spec: PolicySpec) -> None:
         """Raise PolicyError if the policy lacks a store that it needs, or would mix emulators with Google."""
-        if self.store:
-            check_emulators(self.store, self)
-        elif spec.leases:
+        self.check_store()
+        if spec.leases and not self.store:
             raise NoStoreError(
                 f"spec.leases: leases are kept in a store, and none is set: pass --store, set {STORE_ENV} "
                 "or the chart's value store, or set leases: false"
             )
         # A toy registry must not condemn real clusters.
-        if spec.registry is None or bool(self.vertex_emulator) == bool(self.bigquery_emulator):
-            return
-        given, missing = VERTEX_EMULATOR, BIGQUERY_EMULATOR
-        if self.bigquery_emulator:
-            given, missing = missing, given
-        raise PolicyError(
-            f"spec.registry: {given} is set and {missing} is not, which would mix an emulator "
-            "with the real service: set both or neither"
-        )
+        if spec.registry:
+            self._check_mix("spec.registry", BIGQUERY_EMULATOR, self.bigquery_emulator)
+
+    def check_store(self) -> None:
+        """An emulated bucket has no real cluster's keeps, and a real one must not get emulated history."""
+        if self.store and is_bucket(self.store):
+            self._check_mix(f"the store {self.store}", STORAGE_EMULATOR, emulator_url(STORAGE_EMULATOR))
+
+    def _check_mix(self, subject: str, variable: str, address: str) -> None:
+        if bool(address) != bool(self.vertex_emulator):
+            given, missing = (variable, VERTEX_EMULATOR) if address else (VERTEX_EMULATOR, variable)
+            raise PolicyError(
+                f"{subject}: {given} is set and {missing} is not, which would mix an emulator "
+                "with the real service: set both or neither"
+            )

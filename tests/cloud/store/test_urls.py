@@ -4,7 +4,7 @@ import pytest
 
 from ray_reaper.api.section import PolicyError
 from ray_reaper.cloud.endpoints import Endpoints
-from ray_reaper.cloud.store.urls import check_emulators, store_url
+from ray_reaper.cloud.store.urls import store_url
 
 
 @pytest.mark.parametrize(
@@ -47,11 +47,11 @@ def test_the_environment_gives_the_default_and_is_named_when_wrong(monkeypatch):
 @pytest.mark.parametrize("vertex_emulator", ["", "127.0.0.1:2"])
 def test_a_bucket_is_emulated_exactly_when_vertex_is(monkeypatch, storage_emulator, vertex_emulator):
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", storage_emulator)
-    endpoints = Endpoints(vertex_emulator)
-    check_emulators("/a/directory", endpoints)
+    Endpoints(vertex_emulator, store="/a/directory").check_store()
+    endpoints = Endpoints(vertex_emulator, store="gs://acme")
     if bool(storage_emulator) == bool(vertex_emulator):
-        check_emulators("gs://acme", endpoints)
+        endpoints.check_store()
     else:
         given = "STORAGE" if storage_emulator else "VERTEX"
         with pytest.raises(PolicyError, match=f"{given}_EMULATOR_HOST is set and"):
-            check_emulators("gs://acme", endpoints)
+            endpoints.check_store()

@@ -28,7 +28,6 @@ from ray_reaper.cloud.errors import CloudError
 from ray_reaper.cloud.store import objects
 from ray_reaper.cloud.store.interface import Store, fetch
 from ray_reaper.cloud.store.marker import require_store
-from ray_reaper.cloud.store.urls import check_emulators
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.store import Keep
@@ -87,7 +86,7 @@ def command(
         raise click.UsageError("pass one of --for 3d, --until DATE and --release")
     url, endpoints = required(store), Endpoints.from_environment(store)
     spec = _search_for(wanted, where)
-    check_emulators(url, endpoints)
+    endpoints.check_store()
     with opened(url) as opened_store:
         require_store(opened_store, STORE_TIMEOUT)
         now = opened_store.now(STORE_TIMEOUT)

@@ -7,7 +7,6 @@ import click
 
 from ray_reaper.cli.output.logs import FORMATS, configure_logs
 from ray_reaper.cli.store_option import store_option
-from ray_reaper.cloud.store.urls import check_emulators
 
 # The package asks for less, so that it installs beside a launcher's old pins.
 _NEEDS = {"kubernetes": (37, 0), "kopf": (1, 45)}
@@ -87,8 +86,7 @@ def command(
     from ray_reaper.sweep.admission import cgroup
 
     endpoints = Endpoints.from_environment(store)
-    if store:
-        check_emulators(store, endpoints)
+    endpoints.check_store()
     settings = OperatorConfig(tenants, endpoints, delete_slots or cgroup.delete_slots())
     try:
         Operator(settings, http_host, http_port).run()

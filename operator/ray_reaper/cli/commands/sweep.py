@@ -18,7 +18,6 @@ from ray_reaper.cli.store_option import opened, required, store_option
 from ray_reaper.cli.target import errors_from, file_label, read_policy_file
 from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.cloud.services import Cloud
-from ray_reaper.cloud.store.urls import check_emulators
 from ray_reaper.controller.standalone.policies import WEBHOOK_ENV, PolicyFiles, check_namespace, key_in_run
 from ray_reaper.policyfile.manifests import Manifest
 
@@ -53,7 +52,7 @@ def command(paths: tuple[str, ...], store: str | None, output: str) -> None:
       3  another run has a policy's lock, or TooManyUnknown holds
     """
     files, url, endpoints = _read(paths), required(store), Endpoints.from_environment(store)
-    check_emulators(url, endpoints)
+    endpoints.check_store()
     webhook, started = os.environ.get(WEBHOOK_ENV, "").strip(), format_time(datetime.now(UTC))
     if not webhook and any("notify" in manifest.raw_spec() for manifest in files.manifests):
         terminal.warn(f"a policy has notify, and {WEBHOOK_ENV} is not set")

@@ -2,13 +2,9 @@
 
 import os
 import re
-from typing import TYPE_CHECKING
 
 from ray_reaper.api.values.text import quoted
 from ray_reaper.cloud.store.interface import Store
-
-if TYPE_CHECKING:
-    from ray_reaper.cloud.endpoints import Endpoints
 
 STORE_ENV = "RAY_REAPER_STORE"
 STORAGE_EMULATOR = "STORAGE_EMULATOR_HOST"
@@ -66,33 +62,13 @@ def open_store(url: str) -> Store:
     if is_bucket(url):
         from ray_reaper.cloud.store.bucket import BucketStore
 
-        return BucketStore(url, _emulator())
+        return BucketStore(url, emulator_url(STORAGE_EMULATOR))
     from ray_reaper.cloud.store.directory import DirectoryStore
 
     return DirectoryStore(url)
 
 
-def check_emulators(url: str, endpoints: "Endpoints") -> None:
-    """Raise PolicyError unless the bucket and Vertex AI are both emulated, or both real.
-
-    An emulated bucket has none of the real clusters' keeps, and a real one must not be given the history
-    and state of emulated clusters. A directory goes with either: no variable can swap it for another.
-    """
-    # Here and not at the top: a launcher that takes a lease should not wait for the policy's models.
-    from ray_reaper.api.section import PolicyError
-    from ray_reaper.cloud.endpoints import VERTEX_EMULATOR
-
-    if not is_bucket(url) or bool(_emulator()) == bool(endpoints.vertex_emulator):
-        return
-    given, missing = VERTEX_EMULATOR, STORAGE_EMULATOR
-    if _emulator():
-        given, missing = missing, given
-    raise PolicyError(
-        f"the store {url}: {given} is set and {missing} is not, which would mix an emulator "
-        "with the real service: set both or neither"
-    )
-
-
-def _emulator() -> str:
-    host = os.environ.get(STORAGE_EMULATOR, "").strip().rstrip("/")
+def emulator_url(variable: str) -> str:
+    """Return the address in the variable, or "" if it is not set."""
+    host = os.environ.get(variable, "").strip().rstrip("/")
     return f"http://{host}" if host and "://" not in host else host
