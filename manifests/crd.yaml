@@ -410,7 +410,7 @@ spec:
                 nullable: true
                 type: boolean
               minAge:
-                description: 'The age floor: only proof that its own run has ended reaps a younger cluster.'
+                description: 'The age floor: only proof that its launcher is done reaps a younger cluster.'
                 default: 30m
                 maxLength: 64
                 nullable: true
@@ -419,8 +419,8 @@ spec:
                 - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d'
                   rule: 'type(self) == int ? self == 0 : self.trim().matches("^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
               maxTTL:
-                description: 'How long a finished run''s cluster may stay. It never touches a live run, and needs
-                  a registry or leases. Default: reap at once.'
+                description: 'How long a cluster may stay after its run or lease ends. It never touches a live run,
+                  and needs a registry or leases. Default: reap at once.'
                 maxLength: 64
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:

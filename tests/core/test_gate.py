@@ -7,7 +7,7 @@ import pytest
 from ray_reaper.api.status import Mode
 from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.gate import Authority, Intent, Snapshot, ray_objects, why_not_delete, why_not_remove
+from ray_reaper.core.gate import Authority, Intent, Snapshot, ray_objection, why_not_delete, why_not_remove
 from ray_reaper.core.holds import NO_HOLDS, Holds
 from ray_reaper.core.scope.projects import Project
 from ray_reaper.core.scope.reach import Places
@@ -79,8 +79,8 @@ def test_the_second_look(fresh, expected):
 
 
 def test_only_a_refusal_with_no_flag_offers_the_flags():
-    assert "--drain" in ray_objects(Intent.REMOVE, BUSY)
-    assert ray_objects(Intent.DRAIN, BUSY) == Naming("job train", without=["--drain"])
+    assert "--drain" in ray_objection(Intent.REMOVE, BUSY)
+    assert ray_objection(Intent.DRAIN, BUSY) == Naming("job train", without=["--drain"])
 
 
 @pytest.mark.parametrize("intent", Intent)

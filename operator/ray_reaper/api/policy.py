@@ -160,12 +160,12 @@ class PolicySpec(Section):
     )
     suspend: StrictBool = Field(False, description="Make no sweep at all. The holds still protect.")
     min_age: fields.Duration = _as_written(
-        "30m", description="The age floor: only proof that its own run has ended reaps a younger cluster."
+        "30m", description="The age floor: only proof that its launcher is done reaps a younger cluster."
     )
     max_ttl: fields.PositiveDuration | None = Field(
         None,
         alias="maxTTL",
-        description="How long a finished run's cluster may stay. It never touches a live run, "
+        description="How long a cluster may stay after its run or lease ends. It never touches a live run, "
         "and needs a registry or leases. Default: reap at once.",
     )
     idle_ttl: fields.PositiveDuration | None = Field(

@@ -85,7 +85,7 @@ def why_not_delete(snapshot: Snapshot) -> Refusal | None:
         return refusal
     if why := _untouchable(intent, fresh):
         return Refusal(why, fresh.rule.unread)
-    if why := ray_objects(intent, fresh.case.activity):
+    if why := ray_objection(intent, fresh.case.activity):
         return Refusal(why, "" if isinstance(fresh.case.activity, Busy) else "ray")
     if intent.forces:
         return None
@@ -134,7 +134,7 @@ def _untouchable(intent: Intent, ruling: Ruling) -> str | None:
     return None
 
 
-def ray_objects(intent: Intent, activity: Activity | None) -> str | None:
+def ray_objection(intent: Intent, activity: Activity | None) -> str | None:
     """Weigh Ray's answer for `remove`. Silence does not outweigh the rules, but never counts as drained."""
     if intent.asks_ray and isinstance(activity, Busy):
         ways = "" if intent.drains else "; --drain waits for it, --force ends it"
@@ -186,4 +186,4 @@ def why_not_remove(intent: Intent, decision: Decision, activity: Activity | None
             return "limits.maxDeletes is 0; --force overrides that"
         if not windows.is_open(case.spec.windows, case.now):
             return "no window is open; --force overrides that"
-    return None if intent.drains else ray_objects(intent, activity)
+    return None if intent.drains else ray_objection(intent, activity)

@@ -30,9 +30,17 @@ class SingleSweep:
         self.author, self.intent = Author(author), intent
         self._mode, self._choose, self._holds = mode, choose, holds
         self.inventory = Inventory()
+        self.planned = False
         self.chosen: dict[Identity, Decision] = {}
         self.under_way: set[Identity] = set()
         self.results: dict[Identity, Result] = {}
+
+    @classmethod
+    def for_preview(cls, holds: Holds) -> "SingleSweep":
+        async def nothing(_: Plan) -> Sequence[Decision]:
+            return ()
+
+        return cls("preview", Mode.DRY_RUN, nothing, holds)
 
     async def run(self, cloud: Cloud, spec: PolicySpec) -> Plan:
         self.slots = SweepSlots(SlotPool(), spec.limits.concurrency)
@@ -48,7 +56,8 @@ class SingleSweep:
         return None
 
     async def record(self, plan: Plan) -> Sequence[Decision]:
-        self.plan, chosen = plan, await self._choose(plan)
+        self.plan, self.planned = plan, True
+        chosen = await self._choose(plan)
         self.chosen = {d.cluster.identity: d for d in chosen if self._mode is Mode.ENFORCE}
         return list(self.chosen.values())
 
@@ -71,7 +80,4 @@ class SingleSweep:
 
 
 async def preview(cloud: Cloud, spec: PolicySpec, holds: Holds = NO_HOLDS) -> Plan:
-    async def nothing(_: Plan) -> Sequence[Decision]:
-        return ()
-
-    return await SingleSweep("preview", Mode.DRY_RUN, nothing, holds).run(cloud, spec)
+    return await SingleSweep.for_preview(holds).run(cloud, spec)

@@ -14,7 +14,7 @@ from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.decision import Decision, Result
 from ray_reaper.core.evidence.activity import Activity, Idle
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.gate import Intent, ray_objects
+from ray_reaper.core.gate import Intent, ray_objection
 
 
 async def drain(
@@ -23,7 +23,7 @@ async def drain(
     """Wait for Ray. Return the outcome if the time ran out, and None if the delete may go on to the gate."""
     cluster = decision.cluster
     answer = await _wait_for_idle(cloud, cluster, answer, patience)
-    if answer is None or (why := ray_objects(Intent.DRAIN, answer)) is None:
+    if answer is None or (why := ray_objection(Intent.DRAIN, answer)) is None:
         return None
     detail = f"not drained in {format_duration(patience)}: {why}"
     unread = "ray" if isinstance(answer, Failure) else ""

@@ -13,7 +13,7 @@ from ray_reaper.core import sentences
 from ray_reaper.core.cost.estimate import describe_cost
 from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.activity import Activity, Busy, Unclear
-from ray_reaper.core.gate import Intent, ray_objects, why_not_remove
+from ray_reaper.core.gate import Intent, ray_objection, why_not_remove
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.rules import unread_source
 
@@ -30,7 +30,7 @@ class Review:
         """The source that could not be read, if that is why the delete is refused."""
         if not self.refusal:
             return ""
-        if isinstance(self.activity, Unclear) and self.refusal == ray_objects(self.intent, self.activity):
+        if isinstance(self.activity, Unclear) and self.refusal == ray_objection(self.intent, self.activity):
             return "ray"
         return unread_source(self.decision.ruling)
 

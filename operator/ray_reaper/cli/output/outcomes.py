@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from ray_reaper.api.policy import PolicySpec
-from ray_reaper.api.status import Mode, Outcome
+from ray_reaper.api.status import Outcome
 from ray_reaper.api.values.text import counted
 from ray_reaper.cli.exits import Exit
 from ray_reaper.cli.output import terminal
@@ -76,7 +76,7 @@ async def watch(sweep: SingleSweep, cloud: Cloud, spec: PolicySpec) -> Outcomes:
         if sweep.chosen:
             return f"deleting and verifying: {len(sweep.results)} of {len(sweep.chosen)} ended"
         # Between the plan and the deletes, a drain shows its own progress.
-        return "" if hasattr(sweep, "plan") else listing.describe()
+        return "" if sweep.planned else listing.describe()
 
     try:
         with showing(describe):
@@ -90,10 +90,7 @@ async def watch(sweep: SingleSweep, cloud: Cloud, spec: PolicySpec) -> Outcomes:
 
 
 async def watch_preview(cloud: Cloud, spec: PolicySpec, holds: Holds) -> Plan:
-    async def nothing(_: Plan) -> Sequence[Decision]:
-        return ()
-
-    await watch(sweep := SingleSweep("preview", Mode.DRY_RUN, nothing, holds), cloud, spec)
+    await watch(sweep := SingleSweep.for_preview(holds), cloud, spec)
     return sweep.plan
 
 
