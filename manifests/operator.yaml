@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [rayreaper.dev]
     resources: [rayreappolicies]
@@ -33,7 +33,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [rayreaper.dev]
     resources: [rayreappolicies]
@@ -47,7 +47,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [rayreaper.dev]
     resources: [rayreappolicies]
@@ -79,7 +79,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -97,7 +97,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: ray-reaper
@@ -115,7 +115,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 1
   selector:
@@ -127,7 +127,7 @@ spec:
       labels:
         app.kubernetes.io/instance: ray-reaper
         app.kubernetes.io/name: ray-reaper
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: "ray-reaper"
       automountServiceAccountToken: true
@@ -141,7 +141,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: operator
-          image: "ray-reaper:0.1.0"
+          image: "ray-reaper:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - operator
