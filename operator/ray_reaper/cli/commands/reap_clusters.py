@@ -34,7 +34,7 @@ _COUNT = click.IntRange(0, 1_000_000)
     type=float,
     metavar="N",
     callback=parsed_by(as_duration),
-    help="Only proof that its run has ended reaps a younger cluster. Default: 1800.",
+    help="Only proof that its launcher is done reaps a younger cluster. Default: 1800.",
 )
 @click.option("--max-deletes", type=_COUNT, metavar="N", help="The most deletes to start. Default: 50.")
 @click.option(
