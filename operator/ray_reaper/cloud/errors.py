@@ -3,6 +3,8 @@
 from ray_reaper.api.values.text import one_line
 from ray_reaper.core.evidence.failure import Failure
 
+CHECK_PATH = "check the network path and Google's status page"
+
 
 class CloudError(Exception):
     """A call failed, and trying again at once would not help."""

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from google.cloud import resourcemanager_v3 as v3
 
 from ray_reaper.cloud.credentials import GoogleIdentity
-from ray_reaper.cloud.errors import CloudError
+from ray_reaper.cloud.errors import CHECK_PATH, CloudError
 from ray_reaper.cloud.rpc import Channels, GrpcApi
 from ray_reaper.core.scope.projects import Project
 
@@ -17,7 +17,7 @@ _API = GrpcApi(
     title="Resource Manager",
     service="cloudresourcemanager.googleapis.com",
     check_names="check the project's id, or the folder's or the organisation's number",
-    check_path="check the network path and Google's status page",
+    check_path=CHECK_PATH,
     unserved=CloudError,
 )
 _PAGE_SIZE = 1000  # The API may give fewer. Every page counts against its quota.
@@ -44,9 +44,8 @@ class ProjectsClient:
         request = {"parent": parent, "page_token": token, "page_size": _PAGE_SIZE}
         call = client.list_folders(request, retry=None, timeout=timeout)
         page = await _API.answer(call, _grant("folders.list", parent))
-        return [
-            each.name for each in page.folders if each.state == v3.Folder.State.ACTIVE
-        ], page.next_page_token
+        active = [each.name for each in page.folders if each.state == v3.Folder.State.ACTIVE]
+        return active, page.next_page_token
 
     async def get_project(self, id_or_number: str, timeout: float) -> Project:
         """Return the project, with its parent as its only ancestor."""

@@ -2,11 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing, nullcontext
 from datetime import UTC, datetime
 from functools import partial
-from typing import Protocol
+from typing import Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from ray_reaper.api.policy import PolicySpec
@@ -26,6 +26,8 @@ from ray_reaper.core.evidence.activity import Activity, Silent
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.runs import RegistryRows
 from ray_reaper.core.evidence.store import StoreEvidence
+
+_T = TypeVar("_T")
 
 DELETES_A_MINUTE = 30
 CALLS_A_MINUTE = 300
@@ -127,21 +129,11 @@ class Cloud:
                 listing.forget()
 
     async def read_registry(self, spec: PolicySpec, run_ids: Collection[str]) -> RegistryRows | Failure:
-        attempts = Attempts(longest=PATIENCE)
-        try:
-            return await attempts.retry(lambda: attempts.make(partial(self._registry.read, spec, run_ids)))
-        except CloudError as error:
-            return error.failure
+        return await _answer_or_failure(partial(self._registry.read, spec, run_ids))
 
     async def read_store(self, clusters: Sequence[RayCluster]) -> StoreEvidence | Failure | None:
         """Return None if no store is set."""
-        if self._store is None:
-            return None
-        attempts, read = Attempts(longest=PATIENCE), partial(self._store.read, clusters)
-        try:
-            return await attempts.retry(lambda: attempts.make(read))
-        except CloudError as error:
-            return error.failure
+        return await _answer_or_failure(partial(self._store.read, clusters)) if self._store else None
 
     async def ask_ray(self, cluster: RayCluster) -> Activity:
         """Ask at once. For more than a few clusters, use `ask_rays`."""
@@ -182,6 +174,14 @@ class Cloud:
             size = (DELETES_A_MINUTE, {}) if deletes else (CALLS_A_MINUTE, _RESERVED_CALLS)
             limit = self._limits[key] = RateLimit(*size)
         return limit
+
+
+async def _answer_or_failure(read: Callable[[float], Awaitable[_T]]) -> _T | Failure:
+    attempts = Attempts(longest=PATIENCE)
+    try:
+        return await attempts.retry(lambda: attempts.make(read))
+    except CloudError as error:
+        return error.failure
 
 
 @asynccontextmanager

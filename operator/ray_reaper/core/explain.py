@@ -113,12 +113,8 @@ def _ways_to_reapable(scene: Scene) -> Iterator[str]:
             yield f"if {condition} now: reapable {_when(moment, now)}{window} ({ruling.reason})"
         else:
             proviso = _PROVISO.get(ruling.reason, "")
-            if (
-                renewed
-                and ruling.case.lease
-                and ruling.case.lease.ended_for is not None
-                and not scene.spec.leases
-            ):
+            lease_ends = renewed and ruling.case.lease and ruling.case.lease.ended_for is not None
+            if lease_ends and not scene.spec.leases:
                 proviso += " and its lease is not renewed"
             yield f"reapable {_when(moment, now)}{proviso}{window} ({ruling.reason}, {format_time(moment)})"
 

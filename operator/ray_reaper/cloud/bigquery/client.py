@@ -14,7 +14,7 @@ from ray_reaper.api.policy import PolicySpec
 from ray_reaper.cloud.bigquery.query import Query, Table, build_query, read_answer
 from ray_reaper.cloud.calls.threads import in_thread
 from ray_reaper.cloud.credentials import GoogleIdentity, auth_error, authorized_session
-from ray_reaper.cloud.errors import CloudError, NotFoundError, TransientError, UnansweredError
+from ray_reaper.cloud.errors import CHECK_PATH, CloudError, NotFoundError, TransientError, UnansweredError
 from ray_reaper.cloud.refusals import refusal
 from ray_reaper.cloud.tls import tls_error
 from ray_reaper.core.evidence.runs import RegistryRows
@@ -139,8 +139,7 @@ async def _call(call: Callable[[], _T], project: str) -> _T:
         raise auth_error(error) from None
     except (requests.RequestException, exceptions.RetryError, OSError) as error:
         cause = f"BigQuery did not answer ({type(error).__name__})"
-        fix = "check the network path and Google's status page"
-        raise tls_error(error, "BigQuery") or UnansweredError(cause, fix) from None
+        raise tls_error(error, "BigQuery") or UnansweredError(cause, CHECK_PATH) from None
 
 
 def _translated(error: exceptions.GoogleAPICallError, project: str) -> CloudError:

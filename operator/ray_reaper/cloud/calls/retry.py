@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TypeVar
 
 from ray_reaper.cloud.calls.rate_limit import Turn
-from ray_reaper.cloud.errors import TransientError, UnansweredError
+from ray_reaper.cloud.errors import CHECK_PATH, TransientError, UnansweredError
 
 _T = TypeVar("_T")
 
@@ -53,8 +53,7 @@ class Attempts:
             async with asyncio.timeout(timeout):
                 return await call(timeout)
         except TimeoutError:
-            fix = "check the network path and Google's status page"
-            raise UnansweredError("no answer before the deadline", fix) from None
+            raise UnansweredError("no answer before the deadline", CHECK_PATH) from None
 
     def _left(self) -> float:
         now = asyncio.get_running_loop().time()

@@ -47,6 +47,7 @@ class SharedCall(Generic[_T]):
         if self._gathering is None or self._gathering.done():
             self._gathering = asyncio.ensure_future(self._gather())
         await asyncio.shield(self._gathering)
+        # A moment later, since by the clock an older call may have begun just as this asker arrived.
         return await self.answer(arrived + _GATHERING / 100)
 
     async def _gather(self) -> None:

@@ -15,7 +15,7 @@ from google.auth.exceptions import GoogleAuthError
 from google.cloud.storage import Client
 
 from ray_reaper.cloud.credentials import auth_error, authorized_session, default_credentials
-from ray_reaper.cloud.errors import CloudError, NotFoundError, TransientError, UnansweredError
+from ray_reaper.cloud.errors import CHECK_PATH, CloudError, NotFoundError, TransientError, UnansweredError
 from ray_reaper.cloud.refusals import refusal
 from ray_reaper.cloud.store.interface import Deadline, ObjectChangedError, ObjectInfo, check_key, check_size
 from ray_reaper.cloud.store.objects import MARKER
@@ -201,7 +201,7 @@ class BucketStore:
             raise auth_error(error) from None
         except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
             cause = f"Cloud Storage did not answer ({type(error).__name__})"
-            unanswered = UnansweredError(cause, "check the network path and Google's status page")
+            unanswered = UnansweredError(cause, CHECK_PATH)
             raise tls_error(error, "Cloud Storage") or unanswered from None
 
     def _translated(self, error: exceptions.GoogleAPICallError) -> CloudError:

@@ -124,11 +124,11 @@ class DeleteTracker:
         self._end(identity, decision.entry(), result, status)
 
     def on_wait(self, sweep: object, why: str | None) -> None:
-        if self._waits.pop(sweep, None) != why:
-            self._waits |= {sweep: why} if why else {}
-            self._publish(self._writer.status)
-        elif why:
+        last = self._waits.pop(sweep, None)
+        if why:
             self._waits[sweep] = why
+        if why != last:
+            self._publish(self._writer.status)
 
     async def _verify(self, accepted: AcceptedDelete, timeout: timedelta) -> None:
         name, created = accepted.resource_name, accepted.create_time

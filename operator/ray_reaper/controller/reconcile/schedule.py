@@ -120,9 +120,8 @@ class Scheduler:
             if not sweep.planned:
                 sweep.task.cancel()
         if inventory.requested_at <= started:
-            inventory.listed_since = (
-                loop.time()
-            )  # a listing begun earlier would tell the next sweep nothing new
+            # A listing begun earlier would tell the next sweep nothing new.
+            inventory.listed_since = loop.time()
         if sweep.recorded:
             self._back_off = pauses(*_BACK_OFF)
             return sweep.next_due

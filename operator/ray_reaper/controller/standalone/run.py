@@ -36,9 +36,9 @@ _RELEASE_TIMEOUT = 3.0
 class PolicyResult:
     name: str
     status: PolicyStatus  # as it was found, if the policy was not swept
-    swept: bool
-    passed_over: bool  # another run has its lock
     problems: Sequence[str]  # of this run, beyond what the status says
+    swept: bool = False
+    passed_over: bool = False  # another run has its lock
     came_early: bool = False  # within half an interval of the last run
 
 
@@ -133,9 +133,8 @@ class SweepRun:
         stored, reconciler = self._stored[key], self._reconcilers.get(key)
         name, problems = stored.manifest.full_name, [stored.fault.why] if stored.fault else []
         if reconciler is None:
-            return PolicyResult(
-                name, read_status(stored.raw), False, not (stored.is_ours or stored.fault), problems
-            )
+            passed_over = not (stored.is_ours or stored.fault)
+            return PolicyResult(name, read_status(stored.raw), problems, passed_over=passed_over)
         if not reconciler.writer.is_written:
             problems.append("its status could not be written, so the next run will not know of this one")
         elif key in self._sweeps and self._sweeps[key].recorded is False:
@@ -150,11 +149,5 @@ class SweepRun:
             problems.append(
                 f"{unchecked} of its deletes were called off, since their second look was not whole"
             )
-        return PolicyResult(
-            name,
-            read_status({"status": reconciler.writer.body}),
-            True,
-            False,
-            problems,
-            key in self._early,
-        )
+        status = read_status({"status": reconciler.writer.body})
+        return PolicyResult(name, status, problems, swept=True, came_early=key in self._early)

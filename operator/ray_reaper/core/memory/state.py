@@ -78,9 +78,8 @@ def digest(text: str) -> str:
 
 
 def key_of(cluster: RayCluster) -> StateKey:
-    return Location(cluster.project_number, cluster.region), digest(
-        f"{cluster.name} {to_millis(cluster.create_time)}"
-    )
+    location = Location(cluster.project_number, cluster.region)
+    return location, digest(f"{cluster.name} {to_millis(cluster.create_time)}")
 
 
 def to_millis(moment: datetime | None) -> int | None:
