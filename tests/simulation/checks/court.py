@@ -13,6 +13,7 @@ from tests.simulation.world.weather import Weather
 
 GATE_GAP = 10.0  # the longest from the last look at the cluster, the policies and the pause, to the delete
 EVIDENCE_GAP = 45.0  # and from any other answer on which the delete rests
+FOUND_FOR = 16 * 60  # what Resource Manager answered, or failed to, may stand for so long
 
 
 @dataclass(frozen=True)

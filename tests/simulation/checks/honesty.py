@@ -12,7 +12,7 @@ class Honesty:
     def __init__(self, court, statuses):
         self._court = court
         self._statuses = statuses  # by policy, the last that was written
-        self._due = defaultdict(dict)  # by policy, then cluster and generation: since when it has been Reap
+        self._due = defaultdict(dict)  # by policy, then cluster: since when it has been Reap, and for whom
         self._last = {}  # by policy, its last sweep
 
     def on_restart(self):
@@ -25,8 +25,7 @@ class Honesty:
 
     def on_delete_started(self, cluster):
         for due in self._due.values():
-            for key in [key for key in due if key[0] is cluster]:
-                del due[key]
+            due.pop(cluster, None)
 
     def on_sweep(self, sweep):
         self._check_stuck_is_reported(sweep)
@@ -34,28 +33,37 @@ class Honesty:
         self._last[sweep.policy] = sweep
 
     def _check_stuck_is_reported(self, sweep):
-        before, generation = self._due.pop(sweep.policy, {}), sweep.status["observedGeneration"]
+        before = self._due.pop(sweep.policy, {})
         for cluster, entry in sweep.entries.items() if sweep.status["mode"] == "Enforce" else ():
             if entry["verdict"] == "Reap":
-                since = self._due[sweep.policy][cluster, generation] = before.get(
-                    (cluster, generation), now()
-                )
+                # Of policies that overlap, one has the delete. If it drops out, the next starts its own wait.
+                reapers = self._reapers_of(cluster)
+                since, last_reapers = before.get(cluster, (now(), reapers))
+                since = since if last_reapers <= reapers else now()
+                self._due[sweep.policy][cluster] = since, reapers
                 if sweep.started - since > DELETE_TIMEOUT + 1:
                     self._court.tally["reached: a delete that does not start"] += 1
                     if not self._is_reported(cluster):
                         self._court.fail("silently stuck", f"{cluster} has been due since {since:.0f}s")
 
+    def _entries_on(self, cluster):
+        for name in self._court.desk.policies:
+            for entry in self._statuses.get(name, {}).get("plan", ()):
+                if entry["name"] == cluster.name and self._court.world.cluster_of(entry) is cluster:
+                    yield name, self._statuses[name], entry
+
+    def _reapers_of(self, cluster):
+        return {
+            (name, status["observedGeneration"])
+            for name, status, entry in self._entries_on(cluster)
+            if entry["verdict"] == "Reap" and status.get("mode") == "Enforce"
+        }
+
     def _is_reported(self, cluster):
-        """Where policies overlap, one of them has the delete, and it is enough that that one says so."""
         return any(
-            any(
-                each["type"] == "DeletesVerified" and each["status"] == "False"
-                for each in status["conditions"]
-            )
-            and any(self._court.world.cluster_of(entry) is cluster for entry in status["plan"])
-            for status in (
-                self._statuses[name] for name in self._court.desk.policies if name in self._statuses
-            )
+            each["type"] == "DeletesVerified" and each["status"] == "False"
+            for _, status, _ in self._entries_on(cluster)
+            for each in status["conditions"]
         )
 
     def _check_blind_is_reported(self, sweep):

@@ -2,13 +2,13 @@
 
 import math
 
+from tests.simulation.checks.court import FOUND_FOR
 from tests.simulation.process import PROCESS
 from tests.simulation.world.orders import Hold
 from tests.simulation.world.projects import ALLOWANCES, Scope
 from tests.simulation.world.truth import TERMINAL
 
 SLACK = 60  # for the launchers' clocks, and the length of a sweep
-_FOUND_FOR = 16 * 60  # what Resource Manager answered, or failed to, may stand for so long
 
 
 def orphans_of(court, sweep):
@@ -36,9 +36,9 @@ def orphans_of(court, sweep):
 
 
 def _may_bind(court, hold, orders, cluster, moment):
-    if any(hold.scope.has(cluster.site, since=moment - _FOUND_FOR)):
+    if any(hold.scope.has(cluster.site, since=moment - FOUND_FOR)):
         return True
-    if court.weather.last_fault.get("projects", -math.inf) < moment - _FOUND_FOR:
+    if court.weather.last_fault.get("projects", -math.inf) < moment - FOUND_FOR:
         return False
     if hold.scope.searches or hold.scope.exclude:
         return True

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tests.simulation.checks.brakes import check_entitled
-from tests.simulation.checks.court import EVIDENCE_GAP, GATE_GAP, Account, Delete
+from tests.simulation.checks.court import EVIDENCE_GAP, FOUND_FOR, GATE_GAP, Account, Delete
 from tests.simulation.checks.use import check_unused, has_proof, note_signs_of_life
 from tests.simulation.clock import moment_of, now
 from tests.simulation.process import PROCESS
@@ -88,6 +88,7 @@ class Referee:
             if "outcome" not in entry:
                 self._tally[f"plan: {entry['reason']}"] += 1
                 self._check_entry(account, sweep, cluster, entry)
+        self._forget_those_out_of_scope(account, sweep)
         reapable = {cluster for cluster, entry in sweep.entries.items() if entry["verdict"] == "Reap"}
         if reapable and sweep.status["mode"] == "Enforce":
             generation = sweep.status["observedGeneration"]
@@ -143,6 +144,13 @@ class Referee:
 
     def verified_by(self, name, before):
         return sum(at < before for at in self._accounts[name].verified)
+
+    def _forget_those_out_of_scope(self, account, sweep):
+        """A policy remembers only what it sweeps, so a cluster that comes back is new to it."""
+        for cluster in [each for each in account.last_life if not (each.gone or each in sweep.entries)]:
+            if not all(sweep.orders.reaches(cluster, since=sweep.started - FOUND_FOR)):
+                del account.last_life[cluster]
+                account.known_work.difference_update(cluster.work)
 
     def _spend(self, name, generation, cluster):
         """Charge the delete to the earliest plan that can bear it, and return when that was written."""
