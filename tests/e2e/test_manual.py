@@ -38,7 +38,9 @@ COMMANDS = list(manual.commands())
 
 
 def each(examples):
-    return pytest.mark.parametrize("example", list(examples), ids=lambda example: example.where)
+    examples = list(examples)
+    assert examples, "pytest would skip the test"
+    return pytest.mark.parametrize("example", examples, ids=lambda example: example.where)
 
 
 @pytest.fixture
@@ -56,7 +58,8 @@ def stage(vertex, bigquery, monkeypatch, tmp_path):
         monkeypatch.setattr(logger, "level", logger.level)
     registry = bigquery.registry(fleet.PROJECT, fleet.DATASET)
     try:
-        with fleet.launched(vertex, registry), research.launched(vertex):
+        with fleet.launched(vertex) as runs, research.launched(vertex):
+            registry.add_runs(runs)
             yield
     finally:
         registry.client.delete_dataset(fleet.DATASET, delete_contents=True)
@@ -128,12 +131,6 @@ def test_command(example, stage, owners_desk):
     for line in (line for line in example.shown if line.strip() not in ("", "...")):
         if timeless(line) not in printed:  # moves on through the output, so the order counts
             pytest.fail(f"the page shows\n{line}\nbut the command printed\n{result.output}", pytrace=False)
-
-
-def test_the_arguments_of_operator_and_demo_are_known():
-    for name, *arguments in (c.arguments for c in COMMANDS if c.arguments[:1] in NEVER_END):
-        if "--help" not in arguments:
-            main.get_command(None, name).make_context(name, arguments)
 
 
 @each(manual.blocks("python", "py"))

@@ -30,5 +30,11 @@ def test_data_survives_a_restart_of_the_api_server(control_plane):
     control_plane.kubectl("get", "namespace", "sandbox-restart")
 
 
+def test_get_gives_an_object_or_says_why_not(control_plane):
+    assert control_plane.get("/api/v1/namespaces/default")["kind"] == "Namespace"
+    with pytest.raises(SandboxError, match="404"):
+        control_plane.get("/api/v1/namespaces/absent")
+
+
 def test_helm_reaches_the_api_server(control_plane):
     assert control_plane.helm("list", "--namespace", "kube-public", "--output", "json").stdout.strip() == "[]"

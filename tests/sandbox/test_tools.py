@@ -5,7 +5,8 @@ import pytest
 
 from ray_reaper.sandbox.cache import cached
 from ray_reaper.sandbox.process import SandboxError
-from ray_reaper.sandbox.tools import fetch_tools, tool
+from ray_reaper.sandbox.tools import fetch_tools, prefetching, tool
+from tests.support.wait import wait_for
 
 
 @pytest.fixture
@@ -52,6 +53,16 @@ def test_tools_are_fetched_side_by_side_and_a_failure_is_named(tmp_path, monkeyp
 
     with pytest.raises(SandboxError, match=r"helm could not be installed .* no network"):
         fetch_tools("etcd", "helm")
+
+
+def test_prefetch_looks_for_each_program_in_a_process_of_its_own(kubectl_on_path, tmp_path):
+    program = kubectl_on_path("v1.34.1")
+    program.write_text(f"{program.read_text()}echo $PPID >{tmp_path / 'asked-by'}\n")
+
+    with prefetching("kubectl") as child:
+        wait_for(lambda: not child.running, "the fetch to end")
+
+    assert (child.returncode, int((tmp_path / "asked-by").read_text())) == (0, child.pid)
 
 
 def test_interrupted_install_is_done_again_and_only_once(tmp_path, monkeypatch):

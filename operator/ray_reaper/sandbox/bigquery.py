@@ -24,6 +24,9 @@ __all__ = ["BigQueryEmulator", "Registry", "Run"]
 class BigQueryEmulator:
     """Serves every project at `url`, from memory. It starts in the background, and `url` waits for it."""
 
+    future_url: str
+    """The same, for a caller that can get on with something else until it first needs an answer."""
+
     def __init__(self) -> None:
         self._stack = ExitStack()
 
@@ -31,6 +34,7 @@ class BigQueryEmulator:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="ray-reaper-bigquery-")))
             (self._port,) = free_ports(1)
+            self.future_url = f"http://127.0.0.1:{self._port}"
             command = [sys.executable, "-m", "bqemulator", "start", "--ephemeral", "--log-level=warning"]
             command += ["--rest-host=127.0.0.1", f"--rest-port={self._port}"]
             command += ["--grpc-host=127.0.0.1", "--grpc-port=0"]
@@ -42,6 +46,7 @@ class BigQueryEmulator:
                 "BQEMU_ENABLE_FORMAT_EXTENSIONS": "false",
                 # A second look at the registry must see what changed since the first.
                 "BQEMU_QUERY_CACHE_TTL_SECONDS": "0",
+                "BQEMU_METRICS_ENABLED": "false",
             }
             child = Child("The BigQuery emulator", command, log=folder / "log", env=env, grace=0)
             self._child = stack.enter_context(child)
@@ -54,7 +59,7 @@ class BigQueryEmulator:
     @cached_property
     def url(self) -> str:
         self._child.wait_until(lambda: accepts_connections(self._port))
-        return f"http://127.0.0.1:{self._port}"
+        return self.future_url
 
     def client(self, project: str) -> bigquery.Client:
         """Google's own client, pointed here. It is closed with the emulator."""

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from http.client import HTTPSConnection
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import Any, Self
 
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
@@ -71,6 +71,16 @@ class ControlPlane:
     ) -> subprocess.CompletedProcess[str]:
         return self._run("helm", args, stdin, check)
 
+    def get(self, path: str) -> Any:
+        """The JSON at a path of the API. It is far cheaper to poll with than kubectl."""
+        try:
+            status, body = self._request(path)
+        except OSError as error:
+            raise self._apiserver.error(f"did not answer: {error}") from error
+        if status != 200:
+            raise SandboxError(f"GET {path} answered {status}: {body.decode(errors='replace')}")
+        return json.loads(body)
+
     def kubeconfig_for(self, namespace: str, service_account: str) -> Path:
         """A kubeconfig with the rights of an existing service account and no more."""
         token = self.kubectl("create", "token", service_account, "--namespace", namespace, "--duration=24h")
@@ -117,16 +127,17 @@ class ControlPlane:
         return Child("kube-apiserver", _command(program, flags), log=log, env={}, grace=0)
 
     def _is_ready(self) -> bool:
+        # The default namespace appears a moment after the server calls itself ready.
+        return all(self._request(path)[0] == 200 for path in ("/readyz", "/api/v1/namespaces/default"))
+
+    def _request(self, path: str) -> tuple[int, bytes]:
         context = ssl.create_default_context(cafile=self._certificate)
         # Python 3.13's strict mode refuses the certificates that the API server makes for itself.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        # The default namespace appears a moment after the server calls itself ready.
-        for path in ("/readyz", "/api/v1/namespaces/default"):
-            with closing(HTTPSConnection("127.0.0.1", self._port, timeout=5, context=context)) as connection:
-                connection.request("GET", path, headers={"Authorization": f"Bearer {self._token}"})
-                if connection.getresponse().status != 200:
-                    return False
-        return True
+        with closing(HTTPSConnection("127.0.0.1", self._port, timeout=30, context=context)) as connection:
+            connection.request("GET", path, headers={"Authorization": f"Bearer {self._token}"})
+            reply = connection.getresponse()
+            return reply.status, reply.read()
 
     def _write_kubeconfig(self, user: str, token: str, namespace: str) -> Path:
         cluster = {"server": self.server, "certificate-authority": str(self._certificate)}

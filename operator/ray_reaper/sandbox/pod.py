@@ -1,6 +1,5 @@
 """What a kubelet would do with the chart's Deployment, without a container."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -38,8 +37,8 @@ def loopback_values() -> list[str]:
 @contextmanager
 def running_pod(plane: ControlPlane, namespace: str, emulators: Mapping[str, str]) -> Iterator[Pod]:
     """Run the Deployment's arguments and variables with only its account's token, until its probes pass."""
-    deployment = plane.kubectl("get", "deployment", "ray-reaper", "--namespace", namespace, "--output=json")
-    spec = json.loads(deployment.stdout)["spec"]["template"]["spec"]
+    deployment = plane.get(f"/apis/apps/v1/namespaces/{namespace}/deployments/ray-reaper")
+    spec = deployment["spec"]["template"]["spec"]
     (container,) = spec["containers"]
     if f"--http-host={_LOOPBACK}" not in container["args"]:
         raise SandboxError(f"the Deployment would listen beyond loopback: set http.host={_LOOPBACK}")

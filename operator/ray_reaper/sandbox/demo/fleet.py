@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from ray_reaper.api.status import Outcome, Reason
-from ray_reaper.sandbox.bigquery import Registry
 from ray_reaper.sandbox.demo import dashboard
+from ray_reaper.sandbox.registry import Run
 from ray_reaper.sandbox.vertex import Goes, OnDelete, Pool, Refuses, VertexServer
 
 PROJECT = "acme-ml"
@@ -136,8 +136,9 @@ FLEET = (
 
 
 @contextmanager
-def launched(vertex: VertexServer, registry: Registry) -> Iterator[None]:
-    """Create the fleet as its launchers would have left it, and serve its dashboards."""
+def launched(vertex: VertexServer) -> Iterator[list[Run]]:
+    """Create the fleet as its launchers would have left it, serve its dashboards, and yield its runs."""
+    runs = []
     now = datetime.now(UTC)
     with ExitStack() as dashboards:
         for cluster in FLEET:
@@ -156,5 +157,5 @@ def launched(vertex: VertexServer, registry: Registry) -> Iterator[None]:
             )
             if cluster.status:
                 runtime = (ended - created).total_seconds() if ended and cluster.status != "RUNNING" else None
-                registry.add_run(cluster.full_name.removeprefix("sf-ray-"), cluster.status, created, runtime)
-        yield
+                runs.append(Run(cluster.full_name.removeprefix("sf-ray-"), cluster.status, created, runtime))
+        yield runs

@@ -15,7 +15,7 @@ from ray_reaper.cloud.endpoints import BIGQUERY_EMULATOR, VERTEX_EMULATOR
 from ray_reaper.cloud.store.marker import create_store
 from ray_reaper.cloud.store.urls import STORE_ENV, open_store
 from ray_reaper.core.evidence.store import LEASE_LABEL
-from ray_reaper.sandbox.bigquery import BigQueryEmulator
+from ray_reaper.sandbox.bigquery import BigQueryEmulator, Run
 from ray_reaper.sandbox.control_plane import ControlPlane
 from ray_reaper.sandbox.demo import fleet, launcher, research
 from ray_reaper.sandbox.process import Child
@@ -32,11 +32,17 @@ class Interrupted(SystemExit):
 class Stage:
     plane: ControlPlane
     vertex: VertexServer
+    bigquery: BigQueryEmulator
+    runs: list[Run]
     research: research.Research
     launcher: Child
     store: Path
     variables: dict[str, str]
     """The variables that lead ray-reaper here instead of to Google."""
+
+    def fill_registry(self) -> None:
+        """This waits for BigQuery, which is slow to start, so it is left until a policy needs it."""
+        self.bigquery.registry(fleet.PROJECT, fleet.DATASET).add_runs(self.runs)
 
 
 @contextmanager
@@ -45,7 +51,7 @@ def set_stage() -> Iterator[Stage]:
         signal.signal(ending, _interrupt)
     with ExitStack() as stack:
         try:
-            # First, since it goes on starting while the API server does.
+            # First, since it goes on starting while the API server and the operator do.
             bigquery = stack.enter_context(BigQueryEmulator())
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="ray-reaper-demo-")))
             store = folder / "store"
@@ -54,11 +60,12 @@ def set_stage() -> Iterator[Stage]:
             holder = stack.enter_context(_launcher(store, log=folder / "launcher.log"))
             plane = stack.enter_context(ControlPlane())
             vertex = stack.enter_context(VertexServer())
-            stack.enter_context(fleet.launched(vertex, bigquery.registry(fleet.PROJECT, fleet.DATASET)))
+            runs = stack.enter_context(fleet.launched(vertex))
             project = stack.enter_context(research.launched(vertex))
             project.add(research.LEASED, timedelta(minutes=5), {LEASE_LABEL: _lease_of(holder, store)})
-            emulators = {VERTEX_EMULATOR: vertex.address, BIGQUERY_EMULATOR: bigquery.url}
-            yield Stage(plane, vertex, project, holder, store, emulators | {STORE_ENV: str(store)})
+            emulators = {VERTEX_EMULATOR: vertex.address, BIGQUERY_EMULATOR: bigquery.future_url}
+            variables = emulators | {STORE_ENV: str(store)}
+            yield Stage(plane, vertex, bigquery, runs, project, holder, store, variables)
         finally:
             _ignore_signals()
 

@@ -37,6 +37,7 @@ def _told() -> Iterator[tuple[Stage, Pod]]:
     with set_stage() as stage:
         _introduce_fleet()
         with _install(stage) as pod:
+            stage.fill_registry()
             for scene in (scenes.plan, scenes.near_miss, scenes.enforce, scenes.take_stock):
                 scene(stage, pod)
             yield stage, pod

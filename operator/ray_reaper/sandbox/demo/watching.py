@@ -1,9 +1,9 @@
 """Waiting for the operator, and failing loudly if it does not do what the story says."""
 
-import json
 import time
 from collections.abc import Callable
 
+from ray_reaper.api.policy import API_VERSION
 from ray_reaper.api.status import PolicyStatus
 from ray_reaper.sandbox.demo.stage import Stage
 from ray_reaper.sandbox.pod import Pod
@@ -15,7 +15,7 @@ Statuses = dict[str, PolicyStatus]  # by the policy's name
 
 
 def statuses(stage: Stage) -> Statuses:
-    policies = json.loads(stage.plane.kubectl("get", "rayreappolicies", "--output=json").stdout)["items"]
+    policies = stage.plane.get(f"/apis/{API_VERSION}/rayreappolicies")["items"]
     return {policy["metadata"]["name"]: PolicyStatus.model_validate(policy["status"]) for policy in policies}
 
 
@@ -26,7 +26,7 @@ def until_no_faults(pod: Pod, faults: Callable[[], list[str]]) -> None:
             raise pod.process.error("ended")
         if time.monotonic() > deadline:
             raise pod.process.error(f"did not do as expected: {'; '.join(found)}")
-        time.sleep(0.25)
+        time.sleep(0.2)
 
 
 def watch(stage: Stage, pod: Pod, faults_in: Callable[[Statuses], list[str]]) -> Statuses:
