@@ -1,7 +1,6 @@
 PYTHON ?= python3
 CONTAINER_TOOL ?= docker
 IMAGE ?= ray-reaper:dev
-WORKERS ?= 2
 BIN := .venv/bin
 INSTALLER := .venv/.installer
 SANDBOX := .venv/.sandbox
@@ -15,8 +14,6 @@ LOCK := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header 
 INSTALL := $(UV) pip install --quiet --python $(BIN)/python --no-deps --build-constraint requirements/build.txt --editable .
 # Many container images set this. uv compiles nothing, so every process would compile Google's clients again.
 unexport PYTHONDONTWRITEBYTECODE
-# Most of the tests' time goes in waiting for servers. Each worker has its own, and takes whole files.
-PYTEST := $(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadfile --no-loadscope-reorder
 
 .DEFAULT_GOAL := help
 .PHONY: help setup demo test quick lowest launchers lint format generate image bench soak mutate fuzz lock
@@ -49,11 +46,12 @@ $(INSTALLED): requirements/dev.txt $(INSTALLER)
 demo: $(SANDBOX) ## Watch the operator reap a local fleet
 	$(BIN)/ray-reaper demo
 
+# More workers than two cores, since many tests wait for servers. Each has its own, and takes whole files.
 test: setup ## Run the tests; ARGS="tests/core -k hold" picks some
-	$(PYTEST) $(ARGS)
+	$(BIN)/pytest --numprocesses=$(or $(WORKERS),4) --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 quick: setup ## Run the tests that need no server
-	$(PYTEST) --quick $(ARGS)
+	$(BIN)/pytest --numprocesses=$(or $(WORKERS),2) --dist=worksteal --quick $(ARGS)
 
 lowest: setup ## Install the lowest versions that the package allows, and run it on them (needs Python 3.11)
 	@$(WITH_MIRROR) $(BIN)/pytest tests/installs --installs -k lowest

@@ -142,8 +142,9 @@ def webhook():
         yield receiver
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _running_ray_head():
+    """Not for the whole session, since even an idle Ray keeps a core busy for part of the time."""
     from tests.support.ray_head import RayHead
 
     with RayHead() as head:
