@@ -25,10 +25,9 @@ def examples(marker):
 def test_chart_accepts_every_example_of_values(render):
     (flux,), (argo,) = examples("kind: HelmRelease"), examples("kind: Application")
 
-    for values in (flux["spec"]["values"], argo["spec"]["source"]["helm"]["valuesObject"]):
-        render(**values)
-    for values in examples("# values.yaml"):
-        render(**values)
+    embedded = [flux["spec"]["values"], argo["spec"]["source"]["helm"]["valuesObject"]]
+    for values in [*embedded, *examples("# values.yaml")]:
+        assert "Deployment/ops/ray-reaper" in render(**values)
 
 
 def test_overlay_sets_the_identity_and_an_image_with_the_tag_that_the_page_pushes(tmp_path):

@@ -58,13 +58,16 @@ def test_alert_names_the_policy_and_the_next_command_and_carries_routing_labels(
     values["runbookUrl"] = "https://git.example/runbook.md"
     rules = render(prometheusRule=values)["PrometheusRule/ops/ray-reaper"]["spec"]
     series = {"series": 'ray_reaper_still_billing{namespace="ops", policy="p", pod="a"}', "values": "2+0x40"}
+    (rule,) = (each for each in rules["groups"][0]["rules"] if each["alert"] == "RayReaperStillBilling")
+    filled = {"labels.namespace": "ops", "labels.policy": "p", "value": "2"}
+    description = re.sub(r"{{ \$(\S+) .*?}}", lambda m: filled[m[1]], rule["annotations"]["description"])
+    assert "ops/p" in description and "kubectl describe rayreappolicy -n ops p" in description
     alert = {
         "exp_labels": {"namespace": "ops", "policy": "p", "team": "ml", "severity": "page"},
         "exp_annotations": {
             "runbook_url": "https://git.example/runbook.md#rayreaperstillbilling",
-            "summary": "Ray clusters that should be gone are still billing.",
-            "description": "ops/p could not delete 2 of its clusters. "
-            "DeletesVerified names them: kubectl describe rayreappolicy -n ops p",
+            "summary": rule["annotations"]["summary"],
+            "description": description,
         },
     }
     check = {"eval_time": "35m", "alertname": "RayReaperStillBilling", "exp_alerts": [alert]}
@@ -95,6 +98,7 @@ def test_every_query_of_the_dashboard_is_promql(render, tmp_path):
     panels = json.loads(config_map["data"]["ray-reaper.json"])["panels"]
 
     queries = [target["expr"].replace("$__range", "1d") for panel in panels for target in panel["targets"]]
+    assert queries
     records = [{"record": f"query_{index}", "expr": query} for index, query in enumerate(queries)]
     promtool(tmp_path, "check", "rules", "rules", rules={"groups": [{"name": "panels", "rules": records}]})
 

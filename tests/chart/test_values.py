@@ -209,7 +209,7 @@ def test_any_list_or_map_can_be_cleared_with_null(render):
     defaults = yaml.safe_load((chart_path() / "values.yaml").read_text())
     cleared = {name: None for name, value in defaults.items() if value in ({}, [])}
 
-    assert render(**cleared) == render()
+    assert cleared and render(**cleared) == render()
 
 
 @pytest.mark.parametrize(

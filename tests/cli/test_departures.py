@@ -61,6 +61,8 @@ def test_what_is_not_its_end_is_no_answer(why, directory_store, other):
     put_lines(directory_store, other)
     result = why("--region", "us-central1", "-o", "json")
     assert (result.exit_code, result.json["clusters"]) == (1, [])
+    put_lines(directory_store, other, line("deleted"))
+    assert len(why("--region", "us-central1", "-o", "json").json["clusters"]) == 1
 
 
 def test_a_line_that_was_tampered_with_stays_text(why, directory_store):

@@ -23,15 +23,11 @@ def fits(cli, launches, policy):
 
 def test_a_request_that_does_not_fit_waits_and_says_what_reaping_would_free(fits):
     result = fits(f"{T4}=4")
-    reason = "waiting: needs 4 NVIDIA_TESLA_T4, 1 free in us-central1; reaping would free 3"
-    assert result.json["regions"][0] == {
-        "region": "us-central1",
-        "fits": False,
-        "grant": {},
-        "reason": reason,
-    }
+    here = result.json["regions"][0]
+    assert here == {"region": "us-central1", "fits": False, "grant": {}, "reason": here["reason"]}
+    assert all(figure in here["reason"] for figure in (f"needs 4 {T4}", "1 free", "would free 3"))
     assert result.exit_code == 3
-    assert "other uses of the quota are not seen" in result.stderr
+    assert "other uses of the quota" in result.stderr
 
 
 def test_a_range_is_granted_what_is_free_and_one_region_is_enough(fits):

@@ -12,7 +12,8 @@ def test_it_makes_a_store_once_and_prints_the_grants_each_time(cli, storage):
 
     assert (first.exit_code, second.exit_code, list(made)) == (0, 0, ["team/store.json"])
     assert storage.objects(BUCKET) == made
-    assert second.stdout == first.stdout.replace("is now a store", "is a store already")
+    (said, grants), (said_again, grants_again) = (each.stdout.split("\n", 1) for each in (first, second))
+    assert "gcloud" in grants and grants_again == grants and said_again != said
 
 
 def test_owners_may_write_only_leases_and_keeps_and_the_reaper_only_its_own(cli, storage):

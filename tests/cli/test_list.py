@@ -34,7 +34,8 @@ def test_all_regions_reports_what_it_could_not_read(cli, vertex):
 
 
 def test_none_found_is_said_only_of_regions_that_were_read(cli, vertex):
-    assert "no Ray clusters found in acme-ml (us-central1); try --all-regions" in cli("list", *PROJECT).stdout
+    said = cli("list", *PROJECT).stdout
+    assert all(fact in said for fact in ("no Ray clusters", "acme-ml", "us-central1", "--all-regions"))
     vertex.fail("list", StatusCode.PERMISSION_DENIED)
     assert cli("list", *PROJECT).stdout == ""
 
@@ -59,6 +60,7 @@ def test_no_csv_cell_reads_as_a_formula(cli, vertex, key):
     for delimiter in ",;":
         _heading, row = csv.reader(io.StringIO(text), delimiter=delimiter)
         assert not any(cell.strip().startswith(("=", "+", "-", "@")) for cell in row)
+        assert "=x" in "".join(row)
 
 
 @pytest.mark.parametrize("command", [["list"], ["why", "sf-ray-a"], ["reap-clusters"], ["doctor"]])

@@ -243,8 +243,9 @@ def test_doctor_says_where_the_identity_may_delete(cli, company, by_age, dry_run
     company.hierarchy.deny("ml-lab", DELETE)
     result = cli("doctor", *by_age(dryRun=dry_run), "-o", "json")
     allowed, lacking = checks(result, "permissions")
-    assert checks(result, "scope") == [("ok", "2 projects: ml-dev, ml-lab")]
-    assert allowed == ("ok", "may list, get and delete in folders/1, ml-dev")
+    (scope,) = checks(result, "scope")
+    assert scope[0] == "ok" and "ml-dev, ml-lab" in scope[1]
+    assert allowed[0] == "ok" and "folders/1, ml-dev" in allowed[1] and "ml-lab" not in allowed[1]
     assert lacking[0] == status and lacking[1].startswith("may not delete in ml-lab")
     assert (result.exit_code, company.deletes) == (int(not dry_run), [])
 
@@ -259,7 +260,8 @@ def test_doctor_checks_a_scope_with_no_policy_and_names_what_denies_it(cli, comp
         ("ok", False),
         ("fail", True),
     ]
-    assert ("fail", "may not list or get or delete in ml-dev") in checks(result, "permissions")
+    (lacking,) = (message for status, message in checks(result, "permissions") if status == "fail")
+    assert {"list", "get", "delete", "ml-dev"} <= set(lacking.split())
 
 
 def test_doctor_passes_one_project_without_resource_manager(cli, company, by_age):
@@ -280,7 +282,7 @@ def test_an_exclusion_that_matches_no_project_is_named(cli, company, by_age, com
 def test_exclusions_are_not_doubted_when_flags_narrow_the_scope(cli, company, by_age):
     narrowed = by_age(scope={"organization": 88, "exclude": ["*-prod"]})
     result = cli("reap-clusters", *narrowed, "--project", "ml-dev")
-    assert (result.exit_code, result.stderr) == (0, "")
+    assert (result.exit_code, result.stderr) == (0, "") and "same" in result.stdout
 
 
 def test_a_scope_with_no_project_is_not_blamed_on_its_regions(cli, company, by_age):

@@ -47,7 +47,7 @@ heavy = ("google.", "grpc", "aiohttp", "kubernetes", "kopf", "requests")
 sys.exit(", ".join(name for name in set(sys.modules) - at_start if name.startswith(heavy)) or 0)
 """
     result = run(sys.executable, "-c", code)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, "") and "reap-clusters" in result.stdout
 
 
 @pytest.mark.parametrize("command", [[], *([name] for name in main.list_commands(None))], ids=str)
@@ -160,4 +160,5 @@ from ray_reaper.cli.main import main
 main(["lease", "--help"], standalone_mode=False)
 sys.exit("pydantic" in sys.modules)
 """
-    assert run(sys.executable, "-c", code).returncode == 0
+    result = run(sys.executable, "-c", code)
+    assert result.returncode == 0 and "--ttl" in result.stdout

@@ -159,8 +159,10 @@ def test_too_many_headerless_clusters_are_held_with_exit_3(cli, launches):
 def test_the_lowest_exit_code_wins(cli, launches):
     launches.live()
     launches.headerless()
+    arguments = ["reap-clusters", "--max-no-header", 0, "--region", "us-central1,us-east4"]
+    assert cli(*arguments).exit_code == 3
     launches.vertex.fail("list", StatusCode.PERMISSION_DENIED, region="us-east4")
-    assert cli("reap-clusters", "--max-no-header", 0, "--region", "us-central1,us-east4").exit_code == 1
+    assert cli(*arguments).exit_code == 1
 
 
 def test_flags_override_the_file_and_keep_its_other_limits(cli, launches, policy):

@@ -49,6 +49,7 @@ def test_work_that_starts_before_the_delete_spares_it(cli, launches, dashboard, 
     after_plan(lambda: ray.jobs.append(job()))
     result = cli("remove", name, *flags, "--yes")
     assert (result.exit_code, launches.vertex.deletes) == (3, [])
+    assert ray.jobs[0]["submission_id"] in result.output
 
 
 def test_a_silent_dashboard_does_not_outweigh_a_finished_run(cli, launches):
@@ -65,7 +66,7 @@ def test_force_reports_what_it_ends_and_the_audit_says_so(cli, launches, dashboa
     result = cli("remove", name, "--policy", policy(), "--force", "--yes", "-o", "json")
 
     run, row, ray_job = result.json["clusters"][0]["ends"]
-    assert (run, row) == ("run live is RUNNING", "job fit of run live is PENDING")
+    assert {"live", "RUNNING"} <= set(run.split()) and {"fit", "PENDING"} <= set(row.split())
     assert work["submission_id"] in ray_job
     assert (result.exit_code, launches.vertex.names()) == (0, [])
     assert result.audit[0]["policy"] == "ray-reaper remove --force (policy test)"
@@ -92,11 +93,14 @@ def test_no_flag_touches(cli, launches, dashboard, flags, when, change):
         launches.on_first_get(lambda: launches.headerless("done", **same, **change))
     result = cli("remove", name, *flags, "--yes", "-o", "json")
     assert (result.exit_code, launches.vertex.deletes) == (3, [])
+    assert launches.vertex.before_call is None, "it never came to a second look"
 
 
 def test_force_sends_no_second_delete_where_another_rule_hides_stopping(cli, launches):
     launches.vertex.add("standing", labels=launches.labels, state="STOPPING")
     assert (cli("remove", "standing", "--force", "--yes").exit_code, launches.vertex.deletes) == (3, [])
+    launches.vertex.set_state("standing", "RUNNING")
+    assert cli("remove", "standing", "--force", "--yes").exit_code == 0
 
 
 def test_force_leaves_a_new_cluster_under_the_old_name_alone(cli, launches):
@@ -107,10 +111,12 @@ def test_force_leaves_a_new_cluster_under_the_old_name_alone(cli, launches):
     assert launches.vertex.deletes == []
 
 
-@pytest.mark.parametrize("fields", [{"holds": [{"name": "sf-ray-*"}]}, {"suspend": True}])
-def test_force_overrides_neither_a_hold_nor_suspension(cli, launches, policy, fields):
+@pytest.mark.parametrize(
+    ("fields", "cause"), [({"holds": [{"name": "sf-ray-*"}]}, "Protected"), ({"suspend": True}, "suspended")]
+)
+def test_force_overrides_neither_a_hold_nor_suspension(cli, launches, policy, fields, cause):
     result = cli("remove", launches.finished(), "--policy", policy(**fields), "--force", "--yes")
-    assert (result.exit_code, launches.vertex.deletes) == (3, [])
+    assert (result.exit_code, launches.vertex.deletes) == (3, []) and cause in result.stderr
 
 
 def test_drain_waits_for_ray_and_then_ignores_the_header(cli, launches, dashboard, monkeypatch):
@@ -151,11 +157,12 @@ def test_an_unusable_answer_is_never_drained(cli, launches, dashboard, after_pla
     result = cli("remove", name, *NO_WAIT, "--yes", "-o", "json")
     assert (result.exit_code, launches.vertex.deletes) == (1, [])
     assert result.json["errors"][0]["source"] == "us-central1"
+    assert ray.requests and ("524" in result.stderr) == (when == "at the second look")
 
 
 def test_drain_refuses_a_cluster_with_no_ray_to_ask(cli, launches):
     result = cli("remove", launches.live(state="ERROR"), "--drain", "--yes")
-    assert (result.exit_code, launches.vertex.deletes) == (3, [])
+    assert (result.exit_code, launches.vertex.deletes) == (3, []) and "ERROR" in result.stderr
 
 
 def test_drain_does_not_settle_whose_cluster_it_is(cli, launches, dashboard):
@@ -197,13 +204,13 @@ def test_one_name_in_two_regions_needs_a_region(cli, launches, policy):
 def test_an_unread_region_could_hold_a_namesake(cli, launches):
     launches.vertex.fail("list", StatusCode.PERMISSION_DENIED, region="us-east4")
     result = cli("remove", launches.finished(), "--region", "us-central1,us-east4", "--yes")
-    assert (result.exit_code, launches.vertex.deletes) == (1, [])
+    assert (result.exit_code, launches.vertex.deletes) == (1, []) and "us-east4" in result.stderr
 
 
 def test_a_full_name_in_another_project_does_not_match_a_namesake(cli, launches):
     name = launches.finished()
     result = cli("remove", f"projects/other/locations/us-central1/persistentResources/{name}", "--yes")
-    assert (result.exit_code, launches.vertex.deletes) == (1, [])
+    assert (result.exit_code, launches.vertex.deletes) == (1, []) and launches.vertex.calls
 
 
 def test_a_delete_that_is_not_verified_is_still_billing(cli, launches, policy):

@@ -319,7 +319,8 @@ def test_bucket_is_not_written_more_often_than_it_allows(sweep, aged, vertex, st
 def test_store_that_refuses_writes_exits_with_1(sweep, aged, vertex, storage, bucket_store, refused, deletes):
     vertex.add("old")
     storage.fail(403, reason="forbidden", action="write", prefix=f"team/{refused}")
-    assert (sweep(aged(), store=bucket_store).exit_code, vertex.deletes) == (1, deletes)
+    result = sweep(aged(), store=bucket_store)
+    assert (result.exit_code, vertex.deletes) == (1, deletes) and "403" in result.stderr
 
 
 def test_second_of_two_runs_passes_over_the_locked_policy_and_sweeps_the_rest(start, sweep, aged, vertex):

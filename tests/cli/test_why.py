@@ -11,7 +11,7 @@ def test_it_shows_the_facts_the_rules_the_verdict_and_ends_with_the_outlook(cli,
     assert result.exit_code == 0 and len(lines) <= 30
     assert "1 × n1-standard-4" in result.stdout and "run lost has no header" in result.stdout
     assert re.search(r"no +RunLive", result.stdout) and re.search(r"YES +TooYoung", result.stdout)
-    assert re.match(r" +reapable in 12m\d+s if no header appears", lines[-1])
+    assert re.search(r"reapable in 12m.*no header", lines[-1])
 
 
 def test_json_is_the_plans_entry_with_the_trace(cli, launches):

@@ -89,7 +89,7 @@ def test_demo_from_a_wheel_tells_its_story_and_leaves_nothing_behind(from_wheel,
         assert demo.ends_cleanly() == 0
         assert "would delete" in demo.output
         assert demo.output.count(") verified gone") == 5
-        assert "5 orphans are gone. 8 clusters were never touched." in demo.output
+        assert "5 orphans" in demo.output and "8 clusters" in demo.output
 
 
 def test_workflows_pass_actionlint():

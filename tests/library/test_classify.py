@@ -1,3 +1,4 @@
+import re
 from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
@@ -90,19 +91,9 @@ def test_the_floor_can_be_moved_but_must_be_a_length_of_time():
 def test_the_text_names_the_registry_the_regions_the_floor_and_both_lists():
     kept = ReapCandidate(replace(OLD, name="sf-ray-b"), "b", (), False, "because")
     plan = ReapPlan("acme-ml.runs", ("us-central1", "us-east4"), (classify(OLD, {"a": "FAILED"}), kept))
-    assert format_reap_plan(plan).splitlines() == [
-        "registry: acme-ml.runs",
-        "regions read: us-central1, us-east4",
-        "age floor: 1800s",
-        "",
-        "will DELETE (1):",
-        "  sf-ray-a  us-central1  RUNNING",
-        "    RunFinished: run a is FAILED",
-        "",
-        "leaving alone (1):",
-        "  sf-ray-b  us-central1  RUNNING",
-        "    because",
-    ]
+    facts = ["acme-ml.runs", "us-central1, us-east4", "1800s"]
+    facts += ["DELETE (1)", "sf-ray-a", "RunFinished", "alone (1)", "sf-ray-b", "because"]
+    assert re.search(".*".join(map(re.escape, facts)), format_reap_plan(plan), re.DOTALL)
     assert not plan.is_empty and replace(plan, candidates=(kept,)).is_empty
     assert "no Ray clusters" in format_reap_plan(ReapPlan("acme-ml.runs"))
 

@@ -94,6 +94,8 @@ def test_a_launch_cleans_what_it_can_read_and_returns_only_verified_names(launch
 def test_the_launch_sweep_can_be_turned_off(launches, settings, monkeypatch, value):
     monkeypatch.setenv("SF_REAP_ON_LAUNCH", value)
     assert (sweep_on_launch(settings, BOTH), launches.vertex.calls) == ((), [])
+    monkeypatch.setenv("SF_REAP_ON_LAUNCH", "1")
+    assert sweep_on_launch(settings, BOTH) == () and launches.vertex.calls
 
 
 @pytest.mark.parametrize(

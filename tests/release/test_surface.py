@@ -15,6 +15,7 @@ RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text())
 
 
 def missing(part, today):
+    assert RELEASED[part]
     return sorted(set(RELEASED[part]) - set(today))
 
 
