@@ -51,7 +51,7 @@ test: setup ## Run the tests; ARGS="tests/core -k hold" picks some
 	$(BIN)/pytest --numprocesses=$(or $(WORKERS),4) --dist=loadfile --no-loadscope-reorder $(ARGS)
 
 quick: setup ## Run the tests that need no server
-	$(BIN)/pytest --numprocesses=$(or $(WORKERS),2) --dist=worksteal --quick $(ARGS)
+	$(BIN)/pytest --numprocesses=$(or $(WORKERS),3) --dist=worksteal --quick $(ARGS)
 
 lowest: setup ## Install the lowest versions that the package allows, and run it on them (needs Python 3.11)
 	@$(WITH_MIRROR) $(BIN)/pytest tests/installs --installs -k lowest
