@@ -1,8 +1,10 @@
+import ast
 import subprocess
 from datetime import UTC, datetime
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
-from google.cloud.aiplatform.constants.base import SUPPORTED_REGIONS
 
 from ray_reaper.api.hold import Hold
 from ray_reaper.api.policy import PolicySpec
@@ -65,7 +67,16 @@ def test_a_hold_without_a_name_cannot_be_salvaged(raw):
         Hold.salvage(raw)
 
 
+def regions_of_the_sdk():
+    """Read from its source: importing the whole SDK takes seconds, and its loggers slow every later test."""
+    source = Path(find_spec("google.cloud.aiplatform").origin).with_name("constants") / "base.py"
+    statements = ast.parse(source.read_text()).body
+    (found,) = (each for each in statements if ast.unparse(each).startswith("SUPPORTED_REGIONS ="))
+    return {node.value for node in ast.walk(found) if isinstance(node, ast.Constant)}
+
+
 def test_every_region_of_the_installed_sdk_is_known():
+    regions = regions_of_the_sdk()
     # An older SDK may know fewer.
-    assert "us-central1" in SUPPORTED_REGIONS
-    assert SUPPORTED_REGIONS - set(VERTEX_REGIONS) <= {"global", "us", "eu"}
+    assert "us-central1" in regions
+    assert regions - set(VERTEX_REGIONS) <= {"global", "us", "eu"}
