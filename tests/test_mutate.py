@@ -19,3 +19,8 @@ def test_each_harmless_mutant_is_of_a_module_in_the_table():
 def test_each_rule_that_keeps_has_a_mutant_that_reaps():
     names = [mutant.name for mutant in mutants_of((PACKAGE / "core" / "rules.py").read_text())]
     assert names.count("top level: _keep => _reap") == sum(rule.verdict == "Keep" for rule in RULES)
+
+
+def test_each_module_in_the_table_has_a_mutant():
+    sources = {module: (PACKAGE / f"{module}.py").read_text(encoding="utf-8") for module in TESTS}
+    assert sources and [module for module, text in sources.items() if not any(mutants_of(text))] == []

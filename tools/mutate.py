@@ -24,6 +24,7 @@ _GATE, _RULES, _LIMITS = "core/test_gate.py", "core/test_rules.py", "core/test_l
 _LEASES, _EVIDENCE, _HOLDS = "core/test_leases.py", "core/test_evidence.py", "core/test_holds.py"
 _DELETE, _SCOPE, _REACH = "sweep/test_delete.py", "sweep/test_scope.py", "core/test_scope.py"
 _SENTENCES, _MEMORY, _PLAN = "core/test_sentences.py", "core/test_memory.py", "core/test_plan.py"
+_PLACES = "sweep/test_places.py"
 _OFF_THE_LOOP = "sweep/test_planning_off_the_loop.py"
 _VERDICTS = (_RULES, _LEASES, _EVIDENCE, _SENTENCES)
 _OVER_SWEEPS = (_MEMORY, _LEASES, _EVIDENCE, _LIMITS, _PLAN)
@@ -48,11 +49,10 @@ TESTS = {
     "core/cluster": (_RULES, _REACH, _DELETE),
     "core/decision": (_LIMITS,),
     "core/windows": ("core/test_windows.py",),
-    "core/scope/fairness": (_LIMITS, _MEMORY),
     "core/admission/grants": ("core/test_admission.py",),
     "sweep/run": (_DELETE, _OFF_THE_LOOP),
-    "sweep/gather": (_DELETE, _LEASES, _SCOPE),
-    "sweep/places": (_SCOPE,),
+    "sweep/gather": (_DELETE, _LEASES, _SCOPE, _PLACES, "sweep/test_gather.py"),
+    "sweep/places": (_PLACES, _SCOPE),
     "sweep/large_fleets": (_OFF_THE_LOOP,),
 }
 

@@ -9,16 +9,18 @@ from hypothesis import strategies as st
 from ray_reaper.api.hold import Hold
 from ray_reaper.api.status import StoredHold
 from ray_reaper.core import holds as module
+from ray_reaper.core.cluster import Location
 from ray_reaper.core.evidence.facts import Coverage
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.holds import BindingHold, Holds, binding_holds, stored_holds
 from ray_reaper.core.scope.projects import Project
 from ray_reaper.core.scope.reach import Places
-from tests.support.scene import NOW, cluster, decide, finished, plan_of, policy, reach
+from tests.support.scene import NO_REGISTRY, NOW, cluster, decide, finished, plan_of, policy, reach
 
 EARLIER = [StoredHold(project="a", name="old")]
 ALL = [{"name": "*"}]
 NEW = [{"name": "new"}, {"nmae": "illegible"}]
+EAST_UNREAD = {"unread_regions": {"us-east4": Failure("403")}}
 
 
 @pytest.mark.parametrize(
@@ -72,6 +74,7 @@ def binds_in(holds):
         ({"project": "a", "holds": ALL}, [], "ab", "a"),
         ({"project": "c", "holds": ALL}, [], "ab", "ab"),
         ({"scope": {"projects": ["a", "c"]}, "holds": ALL}, [], "ab", "ab"),
+        ({"scope": {"projects": ["a", "b"], "exclude": ["b"]}, "holds": ALL}, [], "ab", "a"),
         ({"project": "a", "holds": [{"name": "*", "project": "c"}]}, [], "ab", ""),
         (None, [StoredHold(project="", name="*")], "ab", "ab"),
         (None, [StoredHold(project="", name="*")], "", "abc"),
@@ -103,6 +106,11 @@ def test_a_policys_own_hold_binds_only_in_the_project_that_it_names(project, rea
     assert decide(rows=[finished()], spec=policy(holds=[{"name": "*", "project": project}])).reason == reason
 
 
+def test_no_more_than_300_holds_are_stored():
+    spec = {"scope": {"projects": ["a", "b"]}, "holds": [{"name": f"n{number}"} for number in range(200)]}
+    assert len(stored_holds(binding_holds("p", spec, (), reach()))) == 300
+
+
 def test_the_most_exact_hold_gives_the_reason():
     holds = [{"name": "*", "reason": "broad"}, {"name": cluster().name, "reason": "exact"}]
     assert "exact" in decide(spec=policy(holds=holds)).message
@@ -129,9 +137,15 @@ def test_holds_that_could_not_be_read_are_not_taken_for_none():
             {"places": Places({"empty": Project("empty", "7")})},
             True,
         ),
-        ({"name": "sf-rya-*"}, {"unread_regions": {"us-east4": Failure("403")}}, False),
-        ({"name": "*", "region": "us-east4"}, {"unread_regions": {"us-east4": Failure("403")}}, False),
-        ({"name": "x", "region": "us-central1"}, {"unread_regions": {"us-east4": Failure("403")}}, True),
+        ({"name": "sf-rya-*"}, EAST_UNREAD, False),
+        ({"name": "*", "region": "us-east4"}, EAST_UNREAD, False),
+        ({"name": "x", "region": "us-central1"}, EAST_UNREAD, True),
+        ({"name": "x"}, EAST_UNREAD | {"coverage": Coverage(denied={Location("acme-ml", "us-east4")})}, True),
+        ({"name": "x", "project": "acme-ml"}, EAST_UNREAD, False),
+        ({"name": "x", "project": 1234}, EAST_UNREAD, False),
+        ({"name": "x", "project": "acme-ml", "region": "us-east4"}, EAST_UNREAD, False),
+        ({"name": "x", "project": "acme-ml", "region": "us-central1"}, EAST_UNREAD, True),
+        ({"name": "x", "project": "acme-ml"}, {"places": Places({"beside": Failure("403")})}, True),
         ({"name": "sf-rya-*"}, {"coverage": Coverage(unfound=Failure("403"))}, False),
     ],
 )
@@ -139,3 +153,9 @@ def test_a_hold_that_protects_nothing_is_named_unless_its_cluster_may_be_unseen(
     fleet = [cluster(), cluster(name="other", project="beside", number=5)]
     spec = policy(holds=[hold], regions=["us-central1", "us-east4"])
     assert bool(plan_of(fleet, spec=spec, **facts).unmatched_holds) == unmatched
+
+
+def test_a_hold_in_a_named_project_with_no_clusters_is_named():
+    holds = [{"name": "x", "project": "empty"}]
+    spec = policy(**NO_REGISTRY, project=None, scope={"projects": ["empty"]}, maxAge="1h", holds=holds)
+    assert [hold.name for hold in plan_of([], spec=spec).unmatched_holds] == ["x"]

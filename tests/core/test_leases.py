@@ -169,6 +169,11 @@ def test_max_ttl_runs_from_the_later_of_the_leases_end_and_the_runs(holder, run_
     assert decide(LEASED, [finished(ended=run_ended)], spec=spec, store=stored(holder)).reason == reason
 
 
+def test_a_row_that_a_killed_launcher_left_live_does_not_start_max_ttl_again():
+    spec, rows = policy(leases=True, maxTTL="1h"), [header("RUNNING", ended="1m")]
+    assert decide(LEASED, rows, spec=spec, store=stored(renewed("100m"))).reason == "LeaseLapsed"
+
+
 def test_ray_is_not_asked_past_max_age_unless_the_lease_has_ended():
     spec = policy(**LEASES, maxAge="1h")
     cases = [decide(LEASED, spec=spec, store=stored(each("1m"))).ruling.case for each in (renewed, released)]

@@ -239,6 +239,20 @@ def test_a_cluster_with_nothing_to_remember_takes_no_room():
         assert (sweeps.stored.clusters, sweeps.stored.crowded_at) == ({}, None)
 
 
+@pytest.mark.parametrize(
+    ("fields", "subject", "facts"),
+    [
+        ({"idleTTL": "9h"}, cluster(), {"ray": Idle(ago("2h"))}),
+        ({"idleTTL": "9h"}, cluster(start_time=ago("1h")), {"ray": Idle(ago("90m"))}),
+        (LEASES, cluster(labels=LEASED_LABELS), {"ray": Idle(ago("1m")), "store": stored(renewed("0s"))}),
+    ],
+    ids=["at its creation", "before its start", "no idleTTL"],
+)
+def test_a_sign_of_life_that_moves_no_idle_time_takes_no_room(fields, subject, facts):
+    sweeps = Sweeps(**NO_REGISTRY | fields)
+    assert len(sweeps.sweep([subject], **facts)) == 1 and sweeps.plan.memory.states == {}
+
+
 def test_the_most_confirmations_that_a_policy_may_ask_can_be_reached():
     sweeps = Sweeps(confirmations=100)
     assert [sweeps.sweep()[0] for _ in range(102)] == ["Confirming"] * 99 + ["NoHeader"] * 3
@@ -307,6 +321,20 @@ def test_a_damaged_note_never_hastens_a_delete(damage):
     damaged = {"us-central1": [" ".join(damage(line.split()))]}
     sweeps.stored = sweeps.stored.model_copy(update={"clusters": damaged})
     assert sweeps.sweep() == ["Confirming"]
+
+
+@pytest.mark.parametrize("missing", [3, 4], ids=["first", "last"])
+def test_a_count_that_has_lost_one_of_its_times_is_forgotten(missing):
+    sweeps = Sweeps()
+    sweeps.sweep()
+    words = sweeps.stored.clusters["us-central1"][0].split()
+    words[missing] = "-"
+    damaged = sweeps.stored.model_copy(update={"clusters": {"us-central1": [" ".join(words)]}})
+    assert list(load(damaged, NOW + sweeps.elapsed).states.values()) == [ClusterState()]
+
+
+def test_a_stores_recovery_counts_as_now_if_it_is_dated_later():
+    assert Memory(store_recovered_at=ago("-1h")).store_back_at(NOW) == NOW
 
 
 def test_a_memory_of_an_unknown_version_is_not_trusted():
@@ -422,6 +450,14 @@ def test_all_of_a_memory_of_many_projects_survives_a_restart():
     overflows = {"": ago("3h"), "5": ago("2h")}
     memory = Memory("digest", False, 7, overflows, states, True, "b", True, ago("-1h"))
     assert replace(load(store(memory), NOW), many_projects=True) == memory
+
+
+def test_work_from_before_a_policy_had_a_scope_is_forgotten_once_its_region_was_read():
+    sweeps = Sweeps(**NO_REGISTRY, idleTTL="1h")
+    sweeps.sweep(ray=BUSY)
+    assert sweeps.plan.memory.states
+    sweeps.sweep([cluster("neighbour")], coverage=skipped("b"))
+    assert sweeps.plan.memory.states == {}
 
 
 def test_an_overflow_counts_for_its_own_project_from_the_latest_sign_that_was_lost():

@@ -1,10 +1,12 @@
 """A table for each rule, mostly of what must not be deleted."""
 
+from datetime import timedelta
+
 import pytest
 
 from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.rules import RULES, needs_ray, needs_registry
+from ray_reaper.core.rules import RULES, needs_ray, needs_registry, rules_tried
 from ray_reaper.core.scope.reach import Places
 from tests.support import scene
 from tests.support.scene import (
@@ -142,6 +144,12 @@ def held_elsewhere(project, own_project="acme-ml", name="sf-ray-*", **facts):
     label_impossible_date=("Keep Protected", labelled(ray_reaper_keep="2026-02-30"), [finished()]),
     label_compact_date=("Keep Protected", labelled(ray_reaper_keep="20200101"), [finished()]),
     label_false=("Reap RunFinished", labelled(ray_reaper_keep="false"), [finished()]),
+    label_ends_at_midnight=(
+        "Reap RunFinished",
+        labelled(ray_reaper_keep="2026-12-25"),
+        [finished()],
+        {"after": timedelta(hours=15)},
+    ),
     label_yesterday=("Reap RunFinished", labelled(ray_reaper_keep="2026-12-24"), [finished()]),
 )
 def test_holds_and_the_keep_label_protect(expected, subject, rows, facts):
@@ -532,6 +540,12 @@ def test_ray_is_needed_only_where_it_could_matter(subject, rows, spec, wanted):
 @pytest.mark.parametrize(("rows", "spec"), [([LIVE], policy()), ([], policy(**NO_REGISTRY, maxAge="1d"))])
 def test_the_last_rule_does_not_reap_whatever_falls_through_to_it(rows, spec):
     assert RULES[-1].check(decide(rows=rows, spec=spec).ruling.case) is None
+
+
+def test_the_rules_tried_end_at_the_one_that_fits_and_leave_out_those_that_could_not():
+    plan = plan_of([cluster()], spec=policy(**NO_REGISTRY, maxAge="1h"))
+    tried = rules_tried(plan.decisions[0].ruling, plan.facts)
+    assert [rule.reason for rule in tried] == ["Protected", "Stopping", "MaxAgeExceeded"]
 
 
 def test_the_manual_lists_the_rules_in_their_order(request):

@@ -6,7 +6,7 @@ from ray_reaper.api.scope import Scope
 from ray_reaper.core.cluster import Location, why_unselected
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.scope.projects import Project
-from ray_reaper.core.scope.reach import Places, Reach, is_named, why_outside
+from ray_reaper.core.scope.reach import Places, Reach, is_named, unmatched_exclusions, why_outside
 from tests.support.scene import NO_REGISTRY, cluster, policy, reach
 
 BY_NUMBER = cluster(project="1234")
@@ -37,6 +37,12 @@ def project(ancestors=IN_FOLDER, labels=None, **more):
 )
 def test_a_project_is_swept_only_if_it_is_surely_in_scope(scope, found, inside):
     assert (why_outside(Scope.parse(scope), found) is None) == inside
+
+
+def test_an_exclusion_that_matches_no_project_is_named():
+    matching, mistyped = ("acme-ml", "1234", "acme-*", "acme-m?", "beside"), ("acme-lm", "4321", "amce-*")
+    scope = Scope.parse({"folders": [1], "projects": ["beside"], "exclude": [*matching, *mistyped]})
+    assert unmatched_exclusions(scope, [project()]) == mistyped
 
 
 @pytest.mark.parametrize(("name", "named"), [("acme-ml", True), (1234, True), ("other", False)])

@@ -54,7 +54,7 @@ SENTENCES = [
     (lambda: decide(cluster("a", age="-1h")), "future|minAge 30m"),
     (lambda: decide(cluster("a", age="0s")), "no header|0s|minAge 30m"),
     (lambda: decide(A, spec=IDLE_TTL, ray=Failure("524")), "524|-busy"),
-    (lambda: decide(A, spec=IDLE_TTL, ray=Idle(ago("5m"))), "5m|idleTTL 1h"),
+    (lambda: decide(A, spec=IDLE_TTL, ray=Idle(ago("5m"))), "5m|idleTTL 1h|-memory"),
     (lambda: decide(A, spec=MAX_AGE), "2h|maxAge 1d"),
     (lambda: decide(cluster("a", state="ERROR"), spec=policy(**NO_REGISTRY, idleTTL="1h")), "ERROR"),
     (lambda: decide(A, [header("FAILED", "a", began="7d", ended="6d")]), "ended before|2h|minAge 30m"),

@@ -15,6 +15,7 @@ from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.gate import Intent
 from ray_reaper.core.memory.state import ClusterState, Memory, key_of
 from ray_reaper.sweep.single import SingleSweep
+from tests.support.leased import LEASED, LEASES, released, stored
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.reaping import reap
 from tests.support.scene import LABELS, NO_REGISTRY, NOW, cluster, finished, header, held, job, policy
@@ -226,6 +227,40 @@ async def test_deletes_that_start_together_share_one_query():
     world = orphans(20)
     assert {result.outcome for result in await reap(world)} == {"Reaped"}
     assert len(world.times("query")) == 2
+
+
+async def test_no_more_deletes_are_in_the_air_than_the_policys_concurrency():
+    world = orphans(4)
+    world.before_call = lambda call: asyncio.sleep(5 if call.method == "delete" else 0)
+    await reap(world, policy(limits={"concurrency": 2}))
+    assert [int(time / 5) for time in world.times("delete")] == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(("takes", "outcome"), [(2.5, "Spared"), (3.5, "Reaped")])
+async def test_the_last_read_of_the_store_is_waited_for_three_seconds(takes, outcome):
+    async def slowly_find_a_keep():
+        await asyncio.sleep(takes)
+        world.store = stored(released("1m"), keep="-1h")
+
+    world = MemoryCloud([LEASED], store=stored(released("1m")))
+    on(world, "get", lambda: on(world, "store", slowly_find_a_keep))
+    assert [result.outcome for result in await reap(world, policy(**LEASES))] == [outcome]
+
+
+@pytest.mark.parametrize(("takes", "timeout"), [(0.2, "1s"), (2, "5m")])
+async def test_a_quick_delete_is_verified_within_a_second_of_its_end(takes, timeout):
+    world = one_orphan()
+    world.delete_takes = takes
+    (result,) = await reap(world, policy(deleteTimeout=timeout))
+    assert result.outcome == "Reaped" and world.elapsed < takes + 1
+
+
+@pytest.mark.parametrize("error", [REFUSAL, UnansweredError("reply lost")])
+async def test_a_cluster_that_is_gone_says_whether_our_delete_may_have_done_it(error):
+    world = one_orphan()
+    on(world, "delete", raising_after(lambda: world.remove(ORPHAN), error))
+    (result,) = await reap(world)
+    assert (result.outcome, "no answer" in result.detail) == ("AlreadyGone", error is not REFUSAL)
 
 
 async def test_a_delete_that_never_completes_is_still_billing():
