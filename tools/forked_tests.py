@@ -31,10 +31,13 @@ class Suite:
 
     def __init__(self, session: pytest.Session, sources: Collection[str]) -> None:
         self._session, self._sources = session, sources
+        gc.unfreeze()  # or what tests/conftest.py froze would not be listed
         everything = gc.get_objects()
         self._functions = [
             each for each in everything if type(each) is FunctionType and each.__code__.co_filename in sources
         ]
+        if unfound := set(sources) - {each.__code__.co_filename for each in self._functions}:
+            pytest.exit(f"no function of {min(unfound)} is loaded, so none could be changed", returncode=1)
         cached = type(functools.cache(len))
         self._caches = [e for e in everything if type(e) is cached and e.__wrapped__ in self._functions]
         gc.freeze()  # or each fork's first collection would copy the whole heap
