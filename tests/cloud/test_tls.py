@@ -37,7 +37,7 @@ async def https(context, seen):
             return web.json_response({}, status=404)
         return web.json_response({"access_token": "made-here", "expires_in": 3600})
 
-    runner = web.ServerRunner(web.Server(answer), shutdown_timeout=0)
+    runner = web.ServerRunner(web.Server(answer), shutdown_timeout=0.01)  # 0 would mean no limit
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
     try:
