@@ -356,6 +356,13 @@ def test_the_stored_format_of_the_first_release_still_opens():
     assert sweeps.sweep(later="15m") == ["NoHeader"]
 
 
+def test_the_order_of_a_selectors_labels_does_not_start_the_count_again():
+    sweeps = Sweeps(confirmations=2, selector={"matchLabels": LABELS})
+    sweeps.sweep()
+    sweeps.edit(selector={"matchLabels": dict(reversed(LABELS.items()))})
+    assert sweeps.sweep() == ["NoHeader"]
+
+
 def test_old_signs_of_life_give_way_to_a_count_and_do_not_fill_the_memory(room):
     fleet = [cluster(f"c{number}", age="9h") for number in range(room + 1)]
     sweeps = Sweeps(**NO_REGISTRY, idleTTL="1h", minAge="10h", maxAge="11h")

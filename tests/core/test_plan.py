@@ -33,6 +33,7 @@ def test_a_plan_names_each_source_that_could_not_be_read():
         ("store", "", DENIED),
         ("registry", "acme-ml", DENIED),
     ]
+    assert plan_of([A], [finished()]).failures == []
 
 
 def test_a_region_that_failed_or_was_skipped_was_not_read():

@@ -6,7 +6,7 @@ import pytest
 
 from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.rules import RULES, needs_ray, needs_registry, rules_tried
+from ray_reaper.core.rules import RULES, needs_ray, needs_registry, rules_tried, unread_source
 from ray_reaper.core.scope.reach import Places
 from tests.support import scene
 from tests.support.scene import (
@@ -540,6 +540,11 @@ def test_ray_is_needed_only_where_it_could_matter(subject, rows, spec, wanted):
 @pytest.mark.parametrize(("rows", "spec"), [([LIVE], policy()), ([], policy(**NO_REGISTRY, maxAge="1d"))])
 def test_the_last_rule_does_not_reap_whatever_falls_through_to_it(rows, spec):
     assert RULES[-1].check(decide(rows=rows, spec=spec).ruling.case) is None
+
+
+@pytest.mark.parametrize(("row", "unread"), [(LIVE, "ray"), (finished(), "")])
+def test_a_silent_ray_counts_as_unread_only_where_it_keeps_the_cluster(row, unread):
+    assert unread_source(decide(rows=[row], spec=IDLE_TTL, ray=NO_ANSWER).ruling) == unread
 
 
 def test_the_rules_tried_end_at_the_one_that_fits_and_leave_out_those_that_could_not():

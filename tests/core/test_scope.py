@@ -40,7 +40,7 @@ def test_a_project_is_swept_only_if_it_is_surely_in_scope(scope, found, inside):
 
 
 def test_an_exclusion_that_matches_no_project_is_named():
-    matching, mistyped = ("acme-ml", "1234", "acme-*", "acme-m?", "beside"), ("acme-lm", "4321", "amce-*")
+    matching, mistyped = ("acme-ml", "1234", "acme-*", "[ab]cm?-*", "beside"), ("acme-lm", "4321", "amce-*")
     scope = Scope.parse({"folders": [1], "projects": ["beside"], "exclude": [*matching, *mistyped]})
     assert unmatched_exclusions(scope, [project()]) == mistyped
 

@@ -55,6 +55,7 @@ def test_a_window_follows_the_wall_clock(windows, moment, expected):
     ("windows", "moment", "expected"),
     [
         (FRIDAY_NIGHT, "2026-12-25 09:00", "2026-12-25 21:00"),
+        (SMALL_HOURS + FRIDAY_NIGHT, "2026-12-25 09:00", "2026-12-25 21:00"),
         (FRIDAY_NIGHT, "2026-12-25 21:00", "2027-01-01 21:00"),
         (SMALL_HOURS, "2027-03-27 12:00", "2027-03-28 01:00"),
         (SMALL_HOURS, "2027-10-31 01:15", "2027-10-31 01:30"),
