@@ -1,8 +1,10 @@
 """A reaper that cannot do its job never looks healthy, whatever the weather."""
 
+import math
 from collections import defaultdict
 
 from tests.simulation.clock import now
+from tests.simulation.process import PROCESS
 from tests.simulation.world.orders import DELETE_TIMEOUT
 
 _SHARED_LISTING = 6  # a sweep may use a listing that began so long before it
@@ -39,7 +41,9 @@ class Honesty:
                 # Of policies that overlap, one has the delete. If it drops out, the next starts its own wait.
                 reapers = self._reapers_of(cluster)
                 since, last_reapers = before.get(cluster, (now(), reapers))
-                since = since if last_reapers <= reapers else now()
+                # A second look that finds work ends the wait too, even if the next plan finds none.
+                was_busy = PROCESS.get().heard.get((cluster, "Busy"), -math.inf) > since
+                since = since if last_reapers <= reapers and not was_busy else now()
                 self._due[sweep.policy][cluster] = since, reapers
                 if sweep.started - since > DELETE_TIMEOUT + 1:
                     self._court.tally["reached: a delete that does not start"] += 1

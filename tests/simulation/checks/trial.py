@@ -28,6 +28,7 @@ class Trial:
     watched: dict = field(default_factory=dict)
     last_sweep: object = None
     last_written: float = 0
+    last_gap: float = math.inf  # between the last two plans
     is_exact: bool = True  # no plan of it has gone unseen
 
 
@@ -66,8 +67,14 @@ class Trials:
 
     def _follow(self, trial, sweep):
         last = trial.last_sweep
+        # A dashboard that hangs holds back the others' answers, and the trial asks no more until it is done.
+        asking_takes = 30 if any(cluster.dashboard == "hangs" for cluster in trial.watched) else 0
+        gap = now() - trial.last_written
         calm = (
-            last and last.started > self._court.weather.calm_since and sweep.started > trial.last_written + 20
+            last
+            and last.started > self._court.weather.calm_since
+            and sweep.started > trial.last_written + 20
+            and min(gap, trial.last_gap) > asking_takes
         )
         for cluster, entry in sweep.entries.items():
             if "outcome" in entry and cluster not in trial.watched:
@@ -89,7 +96,7 @@ class Trials:
                     )
             watched.surely_used |= entry["reason"] == "Busy"
             watched.seen_running = now() if running else None
-        trial.last_sweep, trial.last_written = sweep, now()
+        trial.last_sweep, trial.last_written, trial.last_gap = sweep, now(), gap
 
     def _check(self, trial, name, shown):
         all_of = trial.watched.items()
