@@ -223,7 +223,8 @@ def test_an_answer_without_its_closing_row_is_a_failure():
         read_answer(["a"], [])
 
 
-@pytest.mark.parametrize("runtime", [-1.0, float("nan"), float("inf"), 1e18])
+@pytest.mark.parametrize("runtime", ["-1.0", "NaN", "Infinity", "1.0E18"])
 def test_an_impossible_runtime_is_an_unknown_end(runtime):
-    records = [("table", None, None, None, None, 1.0), ("run", "a", None, "FAILED", 10**15, runtime)]
-    assert read_answer(["a"], records).headers[0].ended_at is None
+    records = [("table", None, None, None, None, "1.0"), ("run", "a", None, "FAILED", str(10**15), runtime)]
+    (header,) = read_answer(["a"], records).headers
+    assert header.created_at is not None and header.ended_at is None

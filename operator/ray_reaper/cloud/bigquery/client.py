@@ -109,7 +109,7 @@ def _describe(client: bigquery.Client, path: str, timeout: float) -> Table:
     return Table(path, types)
 
 
-def _run(client: bigquery.Client, query: Query, timeout: float) -> list[tuple[Any, ...]]:
+def _run(client: bigquery.Client, query: Query, timeout: float) -> list[list[str | None]]:
     config = bigquery.QueryJobConfig(
         query_parameters=[
             bigquery.ArrayQueryParameter(name, "STRING", ids) for name, ids in query.arrays.items()
@@ -121,7 +121,12 @@ def _run(client: bigquery.Client, query: Query, timeout: float) -> list[tuple[An
     # Not query_and_wait, which on the emulator returns no rows and no error for a failed query.
     job = client.query(query.sql, config, retry=_NO_RETRY, job_retry=_NO_RETRY, timeout=timeout)
     rows = job.result(retry=_NO_RETRY, job_retry=_NO_RETRY, timeout=timeout, max_results=MOST_ROWS + 1)
-    records = [row[:] for row in rows]  # several times quicker than iterating over each row
+    # From the raw pages, since the client takes ten times as long to turn each cell into a value.
+    records = [
+        [cell["v"] for cell in row["f"]] for page in rows.pages for row in page.raw_page.get("rows", ())
+    ]
+    # Or the job refers to itself, and holds its rows until a full garbage collection.
+    job.set_result(None)  # type: ignore[no-untyped-call]
     if len(records) > MOST_ROWS:
         raise CloudError(
             f"the clusters' run ids match over {MOST_ROWS:,} rows",

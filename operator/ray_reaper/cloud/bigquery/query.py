@@ -115,6 +115,7 @@ def build_query(spec: PolicySpec, run_ids: Collection[str], runs: Table, jobs: T
 
 
 def read_answer(run_ids: Collection[str], records: Iterable[Sequence[Any]]) -> RegistryRows:
+    """Each record's cells are as BigQuery sends them: text, or None."""
     headers, jobs, table_is_empty = [], [], None
     for kind, run_id, job_id, status, began, amount in records:
         created_at = _after(_EPOCH, began, _MICROSECOND)
@@ -123,18 +124,19 @@ def read_answer(run_ids: Collection[str], records: Iterable[Sequence[Any]]) -> R
         elif kind == "job":
             jobs.append(Row(run_id, status, created_at, _after(_EPOCH, amount, _MICROSECOND), job_id or ""))
         else:
-            table_is_empty = not amount
+            table_is_empty = not float(amount)
     # The query always returns this row, so an answer without it is a failure and not "no headers".
     if table_is_empty is None:
         raise CloudError("the registry query came back incomplete")
     return RegistryRows(frozenset(run_ids), headers, jobs, table_is_empty)
 
 
-def _after(start: datetime | None, amount: float | None, unit: timedelta) -> datetime | None:
+def _after(start: datetime | None, cell: str | None, unit: timedelta) -> datetime | None:
     """Return None for anything that cannot be a real time: null, negative, NaN or out of range."""
-    if start is None or amount is None or not amount >= 0 or (start is _EPOCH and not amount):
+    if start is None or cell is None:
         return None
     try:
-        return start + unit * amount
+        amount = int(cell) if cell.isdigit() else float(cell)
+        return start + unit * amount if amount > 0 or (amount == 0 and start is not _EPOCH) else None
     except OverflowError:
         return None
