@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress, islice
 from operator import itemgetter
 
 from ray_reaper.api.policy import PolicySpec
@@ -18,6 +18,7 @@ CLOCK_SLACK = timedelta(minutes=1)
 # Names are cut at 63 characters and then lose their trailing dashes.
 _SHORTEST_CUT_NAME = 60
 _SPELLABLE = b"abcdefghijklmnopqrstuvwxyz0123456789-"
+_ROWS_IN_CACHE = 500  # so many stay in the processor's cache while they are gone through several times
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,29 +46,28 @@ class RegistryRows:
     @cached_property
     def by_run_id(self) -> dict[str, list[Row]]:
         """For each id that was asked about, the rows whose id starts with it once both are folded."""
-        rows = [*self.headers, *self.jobs]
         asked = [run_id for run_id in self.asked if run_id]
-        prefixes, ids = _folded(asked), _folded([row.run_id for row in rows])
+        prefixes = _folded(asked)
         found: dict[str, list[Row]] = {prefix: [] for prefix in prefixes}
         # A row's first characters tell which lengths of prefix could match it: for most rows none, or one.
         shortest, lengths = min(map(len, prefixes), default=0), defaultdict(set)
         for prefix in prefixes:
             lengths[prefix[:shortest]].add(len(prefix))
-        candidates = map(lengths.__contains__, map(itemgetter(slice(shortest)), ids))
-        for index in compress(range(len(ids)), candidates):
-            run_id, row = ids[index], rows[index]
-            for length in lengths[run_id[:shortest]]:
-                if run_id[:length] in found and length <= len(run_id):
-                    found[run_id[:length]].append(row)
+        waiting = chain(self.headers, self.jobs)
+        while rows := list(islice(waiting, _ROWS_IN_CACHE)):
+            ids = _folded([row.run_id for row in rows])
+            to_try = list(map(lengths.get, map(itemgetter(slice(shortest)), ids)))
+            for row, run_id, candidates in compress(zip(rows, ids, to_try, strict=True), to_try):
+                for length in candidates or ():
+                    if run_id[:length] in found and length <= len(run_id):
+                        found[run_id[:length]].append(row)
         return {run_id: found[prefix] for run_id, prefix in zip(asked, prefixes, strict=True)}
 
 
 def _folded(ids: list[str]) -> list[str]:
     # Most registries have no id that folding changes, and one test of them all is far quicker.
-    batches = (
-        "".join(ids[start : start + 1000]).encode(errors="replace") for start in range(0, len(ids), 1000)
-    )
-    return list(map(fold, ids)) if any(batch.translate(None, _SPELLABLE) for batch in batches) else ids
+    unspellable = "".join(ids).encode(errors="replace").translate(None, _SPELLABLE)
+    return list(map(fold, ids)) if unspellable else ids
 
 
 @dataclass(slots=True)  # not frozen, which is slow to build, and there is one for every cluster
