@@ -22,6 +22,7 @@ from benchmarks import (
 )
 from benchmarks.rig.stage import Stage
 from ray_reaper.sandbox.process import SandboxError
+from ray_reaper.sweep.large_fleets import tune_interpreter
 
 _BENCHMARKS = {
     "decide": decide.measure,
@@ -45,6 +46,7 @@ _BENCHMARKS = {
 def main(names: tuple[str, ...]) -> None:
     """Run the named benchmarks, or all of them, against servers on 127.0.0.1."""
     click.echo(f"{report.machine()}\n\n{report.HEADING}")
+    tune_interpreter()  # as in the operator and the commands, and here for every baseline too
     started, failed = time.monotonic(), []
     with Stage() as stage:
         for name in names or _BENCHMARKS:

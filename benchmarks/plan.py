@@ -15,7 +15,6 @@ from benchmarks.rig.relay import seconds_in_emulator
 from benchmarks.rig.stage import Stage
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.cloud.services import connect
-from ray_reaper.sweep.large_fleets import tune_interpreter
 from ray_reaper.sweep.single import preview
 
 _T = TypeVar("_T")
@@ -53,9 +52,7 @@ async def _take_turns(
         connect(stage.endpoints) as cloud,
         bare_clients(stage.endpoints, spec.registry_project) as clients,
     ):
-        # As the operator does once it has started, and here for both sides.
-        gc.freeze()
-        tune_interpreter()
+        gc.freeze()  # as the operator does once it has started, and here for both sides
         for _ in range(_ROUNDS):
             plan, our_round = await _timed(stage, preview(cloud, spec))
             expect("what could not be read", list(plan.failures), [])

@@ -1,5 +1,6 @@
 """Vertex AI's persistent resources, one call at a time. Pacing and retries are the sweep's."""
 
+import asyncio
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -41,6 +42,7 @@ class VertexClient:
     def __init__(self, identity: GoogleIdentity, emulator: str) -> None:
         self._channels = Channels(identity, emulator)
         self._clients: dict[grpc.aio.Channel, PersistentResourceServiceAsyncClient] = {}
+        self._reading = asyncio.Lock()
 
     async def list_page(
         self, project: str, region: str, token: str, timeout: float, project_number: str = ""
@@ -57,7 +59,11 @@ class VertexClient:
         # The raw message is several times faster to read than its proto-plus wrapper.
         async for page in pager.pages:
             raw = type(page).pb(page)
-            return [_cluster(each, project, region) for each in raw.persistent_resources], raw.next_page_token
+            # One page in each turn of the loop, or twenty that arrive together would hold up all else.
+            async with self._reading:
+                await asyncio.sleep(0)
+                clusters = [_cluster(each, project, region) for each in raw.persistent_resources]
+            return clusters, raw.next_page_token
         raise AssertionError("a pager always has a first page")
 
     async def get(self, cluster: RayCluster, timeout: float) -> RayCluster:
@@ -98,7 +104,7 @@ def _cluster(raw: Any, project: str, region: str) -> RayCluster:
         create_time=_time(raw.create_time),
         start_time=_time(raw.start_time),
         # A slice, because iterating over a repeated field ends in an exception, which is slow.
-        pools=tuple([_pool(each.SerializeToString()) for each in raw.resource_pools[:]]),
+        pools=_pools(*[each.SerializeToString() for each in raw.resource_pools[:]]),
         dashboard=raw.resource_runtime.access_uris.get("RAY_DASHBOARD_URI", ""),
         # An empty ray_spec is falsy, and still means Ray.
         is_ray=raw.resource_runtime_spec.HasField("ray_spec"),
@@ -113,8 +119,12 @@ def _time(stamp: Any) -> datetime | None:
 
 
 @lru_cache(maxsize=1024)
+def _pools(*serialized: bytes) -> tuple[Pool, ...]:
+    """Read each shape once: a fleet has few, and its clusters can share them."""
+    return tuple(map(_pool, serialized))
+
+
 def _pool(serialized: bytes) -> Pool:
-    """Read a pool once: a fleet has few shapes, and its clusters can share them."""
     raw = ResourcePool.pb().FromString(serialized)
     machine, autoscaled = raw.machine_spec, raw.HasField("autoscaling_spec")
     kind = machine.accelerator_type

@@ -8,7 +8,7 @@ from functools import partial
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cost.prices import built_in_prices
-from ray_reaper.core.evidence.case import Case, open_cases
+from ray_reaper.core.evidence.case import open_cases
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.plan import History, Plan, make_plan
 from ray_reaper.sweep.delete import Deleter
@@ -29,8 +29,8 @@ async def sweep(cloud: Cloud, spec: PolicySpec, host: SweepHost, observer: Delet
 
     # One source after another, because each answer can settle a cluster and save asking the next.
     for source in sources_for_plan(cloud, spec, host.holds()):
-        cases: list[Case] = await compute(facts, partial(list, open_cases(spec, facts, host.holds())))
-        facts = await gather_evidence([source], cases, facts)
+        cases = open_cases(spec, facts, host.holds())
+        facts = await gather_evidence([source], await compute(facts, partial(list, cases)), facts)
 
     # Nothing is awaited from the latest history to the record, so no other sweep can plan the same deletes.
     plan = await _plan_by_latest_history(cloud, spec, facts, host)

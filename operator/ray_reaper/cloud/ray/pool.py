@@ -35,6 +35,7 @@ class ProbePool:
                 if (answer := await self._ask_by(deadline, cluster)) is None:
                     return
                 answers[cluster.identity] = answer
+                await asyncio.sleep(0)  # one with no usable address is answered without any wait
 
         await asyncio.gather(*(work() for _ in clusters[:_AT_ONCE]))
         return answers

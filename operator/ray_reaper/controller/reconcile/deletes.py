@@ -56,9 +56,10 @@ class DeleteTracker:
         billing = {key_of(entry) for entry in status.plan if is_billing(entry)}
         self._failures = {key: cause for key, cause in self._failures.items() if key in billing}
         causes = {identity: cause for identity, (_, cause) in self._unsent.items()}
+        any_due = any(state.first_due for state in memory.states.values())
         self._unsent = {
             d.cluster.identity: (d.ruling, causes.get(d.cluster.identity, _QUEUED))
-            for d in plan.condemned
+            for d in (plan.condemned if any_due else ())
             if memory.state_of(d.cluster).first_due
         }
         self._publish(status)

@@ -81,13 +81,13 @@ class PolicySweep:
         self._reconciler.metrics.follow(plan, omitted)
         self._reconciler.notices.follow(plan)
         self._deletes.follow(plan, statuses.with_times(status, self._started_at, self._until_next, now))
-        self._reconciler.select([decision.cluster for decision in plan.decisions])
 
         due = plan.due if self._mode is Mode.ENFORCE else ()
         self._deletes.claim(due, self._policy.ref.generation)
         problems = _problems_of(plan)
         try:
             await give_way(plan.facts)  # only now that its deletes are claimed
+            self._reconciler.select([decision.cluster for decision in plan.decisions])
             self._reconciler.trial.follow(plan)
             self.recorded = await self._writer.write()
         finally:

@@ -36,7 +36,7 @@ class Reconciler:
         self.notices = NoticeSender(context, self.writer, self.deletes)
         self.trial = TrialTracker(context, self.writer)
         self.inventory = Inventory(listed_since=-math.inf)
-        self._overlaps = False
+        self._overlaps = self._closed = False
         timeout = (
             _DELETE_TIMEOUT_WITHOUT_SPEC if isinstance(policy.spec, Halt) else policy.spec.delete_timeout
         )
@@ -51,13 +51,14 @@ class Reconciler:
 
     def close(self) -> None:
         """Let go of a policy that is gone. Its accepted deletes are still verified, for the audit log."""
+        self._closed = True  # a sweep that has its plan runs on
         self.writer.close()
         self.metrics.close()
         self.trial.close()
         self.select(())
 
     def select(self, clusters: Sequence[RayCluster]) -> None:
-        others = self.context.claims.select(self.writer.ref.key, clusters)
+        others = self.context.claims.select(self.writer.ref.key, () if self._closed else clusters)
         if others and not self._overlaps:
             message = (
                 f"some of its clusters are also selected by {some_of(others)}: whichever policy would reap "

@@ -1,6 +1,7 @@
 """The lines of `status.plan`: which are kept, what they carry over, and their sum in one line."""
 
 from collections.abc import Collection, Iterable, Sequence
+from operator import attrgetter
 
 from ray_reaper.api.status import Entry, Mode, Outcome, Reason, Summary, Verdict
 from ray_reaper.api.values.durations import format_duration
@@ -59,16 +60,17 @@ def entries_of(
     # A location that was not read says nothing of whether they are gone.
     entries = [entry for entry in billing.values() if _was_not_read(entry, plan.facts)]
     omitted = []
-    shown = set(map(id, fair_share(plan.decisions, lambda each: each.cluster.project, MOST_ENTRIES)))
+    shown = set(map(id, fair_share(plan.decisions, attrgetter("cluster.project"), MOST_ENTRIES)))
+    reaped_by_rules = set(map(id, plan.condemned))
     for decision in plan.decisions:
-        cluster, condemned = decision.cluster, decision.ruling.reap
+        cluster, condemned = decision.cluster, id(decision) in reaped_by_rules
         ours = bool(under_way) and cluster.identity in under_way
         overdue = _overdue(decision) if cluster.state == "STOPPING" and not ours else None
         if id(decision) not in shown and not (condemned or ours or overdue or cluster.name in names):
             omitted.append(decision)
             continue
         entry = decision.entry()
-        failed = billing.get(key_of(entry))
+        failed = billing and billing.get(key_of(entry))
         # A failed delete stays in view until something shows that the cluster is wanted.
         if failed and (condemned or decision.ruling.rule.unread or decision.reason is Reason.STOPPING):
             entry = entry.model_copy(update=failed.model_dump(include={"outcome", "message", "end_time"}))

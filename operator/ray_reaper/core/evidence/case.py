@@ -138,7 +138,8 @@ def open_cases(
     any_holds = bool(own or holds)
 
     def open_case(cluster: RayCluster) -> Case:
-        run_id, runs, binding, reaches = run_id_of(cluster, spec), None, [], []
+        run_id, runs, binding = run_id_of(cluster, spec), None, []
+        reaches: Sequence[Reach] = ()
         # An answer to another question must not read as "no header".
         if run_id and rows and run_id in rows.asked:
             runs = runs_of(cluster, run_id, rows, spec, facts.now)
