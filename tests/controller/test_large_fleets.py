@@ -29,3 +29,20 @@ async def test_what_a_thread_planned_is_listed_dearest_first_and_reaches_the_tri
     await sleep(30)
     assert [entry["name"] for entry in rig.status["plan"]] == ["sf-ray-b", "sf-ray-c", "sf-ray-a"]
     assert rig.status["trial"]["wouldHaveReaped"] == 3
+
+
+@pytest.mark.parametrize(("deleted", "overlaps"), [(False, True), (True, False)])
+async def test_a_policy_deleted_while_its_sweep_pauses_overlaps_no_later_one(
+    rig, monkeypatch, deleted, overlaps
+):
+    monkeypatch.setattr(large_fleets, "_PAUSE", 10)
+    rig.orphan("a"), rig.orphan("b")
+    rig.apply("first", dryRun=True)
+    await sleep(5)
+    assert rig.kube.get("first")["status"]["summary"]["reapable"] == 2
+    if deleted:
+        rig.kube.delete("first")
+    await sleep(10)
+    rig.apply(dryRun=True)
+    await sleep(30)
+    assert (rig.status["summary"]["reapable"], "OverlappingPolicies" in rig.events) == (2, overlaps)
