@@ -41,14 +41,22 @@ class Honesty:
                 # Of policies that overlap, one has the delete. If it drops out, the next starts its own wait.
                 reapers = self._reapers_of(cluster)
                 since, last_reapers = before.get(cluster, (now(), reapers))
-                # A second look that finds work ends the wait too, even if the next plan finds none.
-                was_busy = PROCESS.get().heard.get((cluster, "Busy"), -math.inf) > since
-                since = since if last_reapers <= reapers and not was_busy else now()
+                if not last_reapers <= reapers or self._may_have_been_wanted(cluster, sweep.policy):
+                    since = now()
                 self._due[sweep.policy][cluster] = since, reapers
                 if sweep.started - since > DELETE_TIMEOUT + 1:
                     self._court.tally["reached: a delete that does not start"] += 1
                     if not self._is_reported(cluster):
                         self._court.fail("silently stuck", f"{cluster} has been due since {since:.0f}s")
+
+    def _may_have_been_wanted(self, cluster, policy):
+        """A second look that disagrees ends the wait too, even if the next plan reaps it again."""
+        signs = [
+            PROCESS.get().heard.get((cluster, "Busy"), -math.inf),
+            *(row.written for row in self._court.world.records_of(cluster)),
+            *(keep.since for keep in cluster.keeps),
+        ]
+        return policy in self._last and max(signs) > self._last[policy].started
 
     def _entries_on(self, cluster):
         for name in self._court.desk.policies:
