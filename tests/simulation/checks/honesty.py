@@ -26,8 +26,7 @@ class Honesty:
         self._last.pop(name, None)
 
     def on_delete_started(self, cluster):
-        for due in self._due.values():
-            due.pop(cluster, None)
+        self._end_waits_for(cluster)
 
     def on_sweep(self, sweep):
         self._check_stuck_is_reported(sweep)
@@ -48,6 +47,12 @@ class Honesty:
                     self._court.tally["reached: a delete that does not start"] += 1
                     if not self._is_reported(cluster):
                         self._court.fail("silently stuck", f"{cluster} has been due since {since:.0f}s")
+        for cluster in before.keys() - self._due[sweep.policy].keys():
+            self._end_waits_for(cluster)  # this policy may have been the one that had its delete
+
+    def _end_waits_for(self, cluster):
+        for due in self._due.values():
+            due.pop(cluster, None)
 
     def _may_have_been_wanted(self, cluster, policy):
         """A second look that disagrees ends the wait too, even if the next plan reaps it again."""

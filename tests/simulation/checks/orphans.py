@@ -67,6 +67,8 @@ def _is_due(court, orders, cluster, moment, watched):
         ended = lease.written if lease.released else max(lease.written, watched) + lease.ttl
         if lease.has_holder or not court.world.has_store or moment < ended + SLACK:
             return False
+        if lease.ended < cluster.created:
+            return False  # its holder could not write, and nobody can tell that the lease is this cluster's
         if orders.leases:
             stirred = court.world.stirred[cluster.project, cluster.name] > lease.holder_left
             # Such a row may be another launcher's, and a status that nobody knows may mean anything.

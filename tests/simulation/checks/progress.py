@@ -1,9 +1,10 @@
 """The other half: once faults stop, every orphan goes, or the plan names the limit that holds it."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from tests.simulation.checks.orphans import orphans_of
+from tests.simulation.checks.orphans import SLACK, orphans_of
 from tests.simulation.clock import now
 from tests.simulation.world.orders import DELETE_TIMEOUT
 
@@ -29,6 +30,7 @@ class Progress:
         self._court, self._desk, self._weather, self._fail = court, court.desk, court.weather, court.fail
         self._waits = defaultdict(dict)  # by policy, then cluster
         self._last_sweep = {}
+        self._missed = {}  # by policy and cluster, when a scope last had yet to find it
         self._tried = {}  # by cluster, when a delete was last sent
 
     def on_unwritten_sweep(self, name, started):
@@ -48,10 +50,15 @@ class Progress:
             self._court.tally["checked: an orphan's progress"] += 1
             findable = max(cluster.created, cluster.site.standing.since, self._weather.calm_since)
             if cluster in sweep.entries:
+                # If it was busy when its location was last listed, its idle time starts only now.
+                if started < self._missed.get((name, cluster), -math.inf) + (orders.idle_ttl or 0) + SLACK:
+                    continue
                 wait = self._waits[name][cluster] = before.get(cluster) or Wait(started)
                 self._check_wait(sweep, cluster, wait)
             elif not orders.scope or started > findable + _LONGEST_SEARCH + orders.interval:
                 self._fail("overlooked", f"{cluster} is in no plan of {name}")
+            else:
+                self._missed[name, cluster] = now()
 
     def on_delete_started(self, name, cluster):
         self._tried[cluster] = now()
