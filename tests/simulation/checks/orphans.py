@@ -81,7 +81,9 @@ def _is_due(court, orders, cluster, moment, watched):
                 lease.released or age > orders.min_age
             )
             return waited and not (doubtful or (stirred and orders.registry))
-    life = max(worked, cluster.started or 0, watched, *(row.written + SLACK for row in rows))
+    # A runtime can put a row's end after its last write.
+    signs = (max(row.written, row.ended or 0) + SLACK for row in rows)
+    life = max(worked, cluster.started or 0, watched, *signs)
     idle = bool(orders.idle_ttl and running and cluster.dashboard == "answers")
     idle = idle and moment - life > orders.idle_ttl + SLACK
     if not orders.registry:
