@@ -23,7 +23,7 @@ from benchmarks.rig.fleet import DATASET
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.values.regions import VERTEX_REGIONS
 from ray_reaper.cloud.bigquery.query import Table, build_query
-from ray_reaper.cloud.endpoints import Endpoints
+from ray_reaper.sweep.endpoints import Endpoints
 
 # Whoever writes for one registry knows its columns, and need not ask for them.
 _SHARED = {"run_id": "STRING", "status": "STRING", "created_at": "TIMESTAMP"}

@@ -14,7 +14,7 @@ from benchmarks.rig import fleet
 from benchmarks.rig.relay import seconds_in_emulator
 from benchmarks.rig.stage import Stage
 from ray_reaper.api.policy import PolicySpec
-from ray_reaper.cloud.services import connect
+from ray_reaper.sweep.services import connect
 from ray_reaper.sweep.single import preview
 
 _T = TypeVar("_T")

@@ -16,13 +16,13 @@ from benchmarks.report import Figure, Finding, at_most, expect
 from benchmarks.rig.stage import Stage
 from ray_reaper.api.status import Outcome
 from ray_reaper.cli.commands.report import command
-from ray_reaper.cloud.store.history.writer import HistoryWriter
-from ray_reaper.cloud.store.marker import create_store
-from ray_reaper.cloud.store.urls import open_store
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.decision import Result
 from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, deleted_line, event_line
 from ray_reaper.core.history.marks import TrialMark
+from ray_reaper.store.history.writer import HistoryWriter
+from ray_reaper.store.marker import create_store
+from ray_reaper.store.urls import open_store
 
 _LINES = 100_000
 _LINES_AN_OBJECT = 20

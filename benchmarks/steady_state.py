@@ -15,10 +15,10 @@ import looptime
 from benchmarks.report import expect
 from benchmarks.rig.company import Company
 from ray_reaper.api.policy import PolicySpec
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.scope.projects import Project
 from ray_reaper.sweep.locations import Inventory, find_projects
+from ray_reaper.sweep.services import Cloud
 
 # Every empty location has been listed again within an hour. The half hour after that repeats for ever.
 _SWEPT_FOR = 90 * 60

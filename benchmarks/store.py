@@ -18,12 +18,12 @@ from unittest.mock import patch
 
 from benchmarks.report import Figure, Finding, at_most, expect, seconds
 from benchmarks.rig.stage import Stage
-from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.reader import StoreReader
-from ray_reaper.cloud.store.urls import STORAGE_EMULATOR, STORE_ENV, open_store
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.evidence.store import LEASE_LABEL, Keep
 from ray_reaper.sandbox.storage import StorageServer
+from ray_reaper.store import objects
+from ray_reaper.store.reader import StoreReader
+from ray_reaper.store.urls import STORAGE_EMULATOR, STORE_ENV, open_store
 
 _ROUNDS = 5
 _STRAYS = 100_000

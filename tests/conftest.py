@@ -108,8 +108,8 @@ def store(request):
 
 
 def _new_store(url):
-    from ray_reaper.cloud.store.marker import create_store
-    from ray_reaper.cloud.store.urls import open_store
+    from ray_reaper.store.marker import create_store
+    from ray_reaper.store.urls import open_store
 
     with closing(open_store(url)) as store:
         create_store(store, 30)

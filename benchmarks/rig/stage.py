@@ -12,11 +12,11 @@ from benchmarks.rig.company import Company
 from benchmarks.rig.fleet import DATASET, SLUGS, Launch
 from benchmarks.rig.operator import NAMESPACE, Operator
 from benchmarks.rig.stand_ins import StandIns, serving_stand_ins
-from ray_reaper.cloud.endpoints import BIGQUERY_EMULATOR, VERTEX_EMULATOR, Endpoints
 from ray_reaper.sandbox.bigquery import BigQueryEmulator, Registry, Run
 from ray_reaper.sandbox.chart import chart_path
 from ray_reaper.sandbox.control_plane import ControlPlane
 from ray_reaper.sandbox.pod import loopback_values, running_pod
+from ray_reaper.sweep.endpoints import BIGQUERY_EMULATOR, VERTEX_EMULATOR, Endpoints
 
 _NOWHERE = "127.0.0.1:0"
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from grpc import StatusCode
 
-from ray_reaper.cloud.store.reader import StoreReader
 from ray_reaper.sandbox.vertex import project_number
+from ray_reaper.store.reader import StoreReader
 from tests.support.stored import CREATED, TIMEOUT, cluster
 
 TUNING = cluster("tuning", number=project_number("acme-ml"), region="us-east4")

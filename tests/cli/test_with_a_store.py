@@ -112,7 +112,7 @@ def test_too_many_lapsed_leases_are_held_with_exit_3(run, vertex, bucket_store, 
 
 
 def test_a_history_that_cannot_be_written_is_reported_and_stops_no_delete(run, vertex, storage, monkeypatch):
-    monkeypatch.setattr("ray_reaper.cloud.services._LAST_WRITE_OF_HISTORY", 1.0)
+    monkeypatch.setattr("ray_reaper.sweep.services._LAST_WRITE_OF_HISTORY", 1.0)
     storage.fail(403, reason="forbidden", action="write")
     result = run("reap-clusters", "--yes")
     assert vertex.names() == [] and "history" in result.stderr

@@ -1,8 +1,8 @@
 import pytest
 
 from ray_reaper.cloud.calls import retry
-from ray_reaper.cloud.endpoints import Endpoints
-from ray_reaper.cloud.services import connect
+from ray_reaper.sweep.endpoints import Endpoints
+from ray_reaper.sweep.services import connect
 
 
 @pytest.fixture

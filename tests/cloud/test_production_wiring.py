@@ -10,10 +10,10 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from ray_reaper.api.section import PolicyError
 from ray_reaper.cloud.bigquery.client import RegistryClient
 from ray_reaper.cloud.credentials import GoogleIdentity
-from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.cloud.ray.dashboard import DashboardClient
 from ray_reaper.cloud.vertex import VertexClient
+from ray_reaper.sweep.endpoints import Endpoints
 from tests.support.http_server import Reply, serving
 from tests.support.scene import NO_REGISTRY, cluster, policy
 

@@ -9,12 +9,12 @@ from google.cloud.bigquery import SchemaField, Table
 
 from ray_reaper.cloud.bigquery.query import read_answer
 from ray_reaper.cloud.calls import retry
-from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.cloud.services import connect
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.folding import fold
 from ray_reaper.core.evidence.runs import Row
+from ray_reaper.sweep.endpoints import Endpoints
+from ray_reaper.sweep.services import connect
 from tests.support.http_server import Reply, serving
 from tests.support.scene import NOW, ago, policy
 

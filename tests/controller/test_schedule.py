@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import pytest
 
-from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.controller.manager import RESYNC_EVERY
+from ray_reaper.sweep.endpoints import Endpoints
 from tests.support.operator_checks import condition, conditions_of, reasons
 from tests.support.operator_rig import POLICY
 from tests.support.wording import Naming

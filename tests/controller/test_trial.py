@@ -4,8 +4,8 @@ from asyncio import sleep
 
 import pytest
 
-from ray_reaper.cloud.store.history.writer import HistoryWriter
 from ray_reaper.core.evidence.activity import Busy, Silent
+from ray_reaper.store.history.writer import HistoryWriter
 from tests.controller.test_notices import notifying
 from tests.support.history import stored_lines
 

@@ -406,8 +406,8 @@ def test_max_ttl_runs_from_the_latest_known_end(expected, subject, rows, facts):
     assert verdict(subject, rows, facts) == expected
 
 
-def idle(last_job_end=None, spec=IDLE_TTL):
-    return {"spec": spec, "ray": Idle(ago(last_job_end))}
+def idle(last_end=None, spec=IDLE_TTL):
+    return {"spec": spec, "ray": Idle(ago(last_end))}
 
 
 NOTEBOOKS = policy(**NO_REGISTRY, idleTTL="1h")

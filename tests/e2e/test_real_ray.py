@@ -58,12 +58,12 @@ async def test_ray_is_busy_while_there_is_work_and_idle_after_it(ray_head, answe
     assert isinstance(busy, Busy) and busy.work[0].startswith(phrase)
 
     end(ray_head)
-    assert (await answer(Idle)).last_job_end
+    assert (await answer(Idle)).last_end
 
 
 async def test_more_dead_actors_than_ray_lists_change_nothing(ray_head, answer):
     ray_head.leave_dead_actors(ACTORS_CUT_AT + 1)
-    assert (await answer(Idle)).last_job_end
+    assert (await answer(Idle)).last_end
 
 
 def test_a_job_keeps_a_cluster_until_it_has_been_gone_for_idle_ttl(vertex, ray_head, tmp_path):

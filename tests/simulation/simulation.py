@@ -10,12 +10,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from unittest.mock import patch
 
-from ray_reaper.cloud.endpoints import Endpoints
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.controller.http.metrics import Metrics
 from ray_reaper.controller.kube.api import PAUSE_CONFIG_MAP
 from ray_reaper.controller.manager import Manager, OperatorConfig
 from ray_reaper.controller.tenants import Tenants
+from ray_reaper.sweep.endpoints import Endpoints
+from ray_reaper.sweep.services import Cloud
 from tests.simulation.checks.court import Court
 from tests.simulation.checks.panel import Panel
 from tests.simulation.clock import VirtualLoop, now, on_the_wall

@@ -6,11 +6,11 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from ray_reaper.api.status import Outcome
-from ray_reaper.cloud.store.history.writer import HistoryWriter
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.decision import Result
 from ray_reaper.core.history.lines import HistoryEvent, deleted_line, event_line
 from ray_reaper.core.history.marks import TrialMark
+from ray_reaper.store.history.writer import HistoryWriter
 
 START = datetime(2025, 3, 1, tzinfo=UTC)
 POLICY = "ml/reaper"

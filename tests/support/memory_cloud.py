@@ -8,9 +8,9 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from ray_reaper.cloud.errors import CloudError, DeniedError, NotFoundError
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.evidence.activity import Idle
 from ray_reaper.core.scope.projects import Project
+from ray_reaper.sweep.services import Cloud
 from tests.support.scene import NOW, answer
 
 

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.controller.http.metrics import Metrics
 from ray_reaper.controller.manager import Manager, OperatorConfig
 from ray_reaper.controller.tenants import Tenants
 from ray_reaper.core.evidence.store import StoreEvidence
+from ray_reaper.sweep.endpoints import Endpoints
 from tests.support.fake_kube import HOME, FakeKube
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.scene import NOW, cluster, finished

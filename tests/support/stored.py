@@ -3,10 +3,10 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
-from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.reader import StoreReader
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.evidence.store import LEASE_LABEL, Keep
+from ray_reaper.store import objects
+from ray_reaper.store.reader import StoreReader
 
 TIMEOUT = 30
 CREATED = datetime(2026, 1, 1, tzinfo=UTC)

@@ -9,11 +9,11 @@ from typing import TypeVar
 from ray_reaper.cli.exits import CommandError, Exit
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.logs import configure_logs
-from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.cloud.services import Cloud, connect
 from ray_reaper.cloud.tls import check_ca_file
+from ray_reaper.sweep.endpoints import Endpoints
 from ray_reaper.sweep.large_fleets import tune_interpreter
+from ray_reaper.sweep.services import Cloud, connect
 
 _T = TypeVar("_T")
 

@@ -7,8 +7,8 @@ import click
 
 from ray_reaper.cli.exits import CommandError, Exit
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.cloud.store.interface import Store
-from ray_reaper.cloud.store.urls import STORE_ENV, open_store, store_url
+from ray_reaper.store.interface import Store
+from ray_reaper.store.urls import STORE_ENV, open_store, store_url
 
 STORE_TIMEOUT = 20.0
 

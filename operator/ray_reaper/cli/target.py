@@ -12,11 +12,11 @@ from ray_reaper.api.section import PolicyError
 from ray_reaper.api.values.places import ALL_REGIONS
 from ray_reaper.cli.exits import CommandError, Exit
 from ray_reaper.cli.target_options import Flags, Where
-from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.core.holds import Holds
 from ray_reaper.library.settings import PROJECT_ENV, endpoints_for, read_environment
 from ray_reaper.policyfile.documents import LARGEST_FILE
 from ray_reaper.policyfile.manifests import Manifest, pick, read_manifests
+from ray_reaper.sweep.endpoints import Endpoints
 
 # The rules of a first policy, which need nothing of a launcher.
 STARTER_RULES = {"selector": {"matchAll": True}, "idleTTL": "2h"}

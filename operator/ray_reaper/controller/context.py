@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 
 from ray_reaper.cloud.calls.shared import SharedCall
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.controller.claims import Claims
 from ray_reaper.controller.kube.api import Json
 from ray_reaper.controller.platform import Pause, Platform
@@ -13,6 +12,7 @@ from ray_reaper.controller.tasks import Tasks
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.sweep.admission.slots import SlotPool
+from ray_reaper.sweep.services import Cloud
 
 # Sends a JSON body to a webhook's URL. A Failure never quotes the URL.
 Post = Callable[[str, Json], Awaitable[Failure | None]]

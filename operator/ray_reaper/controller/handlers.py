@@ -18,7 +18,6 @@ from ray_reaper._version import __version__
 from ray_reaper.api.policy import GROUP, PLURAL, VERSION
 from ray_reaper.api.values.text import one_line
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.cloud.services import connect
 from ray_reaper.cloud.tls import check_ca_file
 from ray_reaper.controller.http.health import Health
 from ray_reaper.controller.http.metrics import Metrics
@@ -29,6 +28,7 @@ from ray_reaper.controller.kube.login import Login, OperatorError
 from ray_reaper.controller.manager import OperatorConfig
 from ray_reaper.controller.replica import Replica
 from ray_reaper.sweep.large_fleets import tune_interpreter
+from ray_reaper.sweep.services import connect
 
 _RETRY_AFTER = 2.0
 logger = logging.getLogger(__name__)

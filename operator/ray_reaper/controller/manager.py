@@ -5,8 +5,6 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from ray_reaper.cloud.endpoints import Endpoints
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.controller.context import Context, Post
 from ray_reaper.controller.http.metrics import Metrics, PolicyMetrics
 from ray_reaper.controller.kube.api import Json, Kube, PolicyRef
@@ -19,6 +17,8 @@ from ray_reaper.controller.tasks import Tasks
 from ray_reaper.controller.tenants import Tenants
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.sweep.admission.slots import FEWEST_SLOTS
+from ray_reaper.sweep.endpoints import Endpoints
+from ray_reaper.sweep.services import Cloud
 
 RESYNC_EVERY = 10.0
 _RESYNC_OVERDUE = 180.0

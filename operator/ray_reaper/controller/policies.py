@@ -10,11 +10,11 @@ from weakref import WeakValueDictionary
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.section import PolicyError
-from ray_reaper.cloud.endpoints import Endpoints, NoStoreError
 from ray_reaper.controller.kube.api import Json, KubeError, PolicyApi, PolicyRef
 from ray_reaper.controller.status.codec import read_status
 from ray_reaper.controller.tenants import Tenants
 from ray_reaper.core.holds import BindingHold, Holds, binding_holds, stored_holds
+from ray_reaper.sweep.endpoints import Endpoints, NoStoreError
 
 
 @dataclass(frozen=True, slots=True)

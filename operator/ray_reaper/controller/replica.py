@@ -8,12 +8,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.controller.http.metrics import Metrics
 from ray_reaper.controller.kube.api import Kube, Leases
 from ray_reaper.controller.kube.leader import Elector
 from ray_reaper.controller.manager import Manager, OperatorConfig
 from ray_reaper.controller.notify import webhook
+from ray_reaper.sweep.services import Cloud
 
 _RELEASE_TIMEOUT = 2.0
 

@@ -12,10 +12,10 @@ from typing import Self
 from ray_reaper.api.values.durations import format_duration, parse_duration
 from ray_reaper.cloud.calls.retry import retry_blocking
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.marker import require_store
-from ray_reaper.cloud.store.urls import STORE_ENV, open_store, store_url
 from ray_reaper.core.evidence.store import LEASE_LABEL
+from ray_reaper.store import objects
+from ray_reaper.store.marker import require_store
+from ray_reaper.store.urls import STORE_ENV, open_store, store_url
 
 _log = logging.getLogger("ray_reaper.lease")
 

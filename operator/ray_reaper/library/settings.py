@@ -8,7 +8,7 @@ from typing import Protocol, Self
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.values.text import quoted
-from ray_reaper.cloud.endpoints import Endpoints
+from ray_reaper.sweep.endpoints import Endpoints
 
 DEFAULT_MIN_AGE_SECONDS = 1800.0
 PROJECT_ENV = "SF_PROJECT_ID"

@@ -10,7 +10,6 @@ from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Mode, Outcome
 from ray_reaper.api.values.text import one_line, some_of
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.cloud.services import Cloud, connect
 from ray_reaper.cloud.tls import check_ca_file
 from ray_reaper.core.decision import Decision, Result
 from ray_reaper.core.plan import Plan
@@ -23,6 +22,7 @@ from ray_reaper.library.settings import (
     as_duration,
     endpoints_for,
 )
+from ray_reaper.sweep.services import Cloud, connect
 from ray_reaper.sweep.single import SingleSweep, preview
 
 SWEEP_ON_LAUNCH_ENV = "SF_REAP_ON_LAUNCH"

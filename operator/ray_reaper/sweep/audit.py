@@ -9,7 +9,6 @@ from typing import Any
 from ray_reaper._version import __version__
 from ray_reaper.api.status import Outcome, Reason
 from ray_reaper.api.values.times import format_time
-from ray_reaper.cloud.store.history.writer import HistoryWriter
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.cost.estimate import dollars
 from ray_reaper.core.decision import Result
@@ -18,6 +17,7 @@ from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.runs import Row
 from ray_reaper.core.history.lines import deleted_line
 from ray_reaper.core.rules import Ruling
+from ray_reaper.store.history.writer import HistoryWriter
 
 LOGGER = logging.getLogger("ray_reaper.audit")
 _MOST_ROWS = 10

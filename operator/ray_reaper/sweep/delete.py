@@ -14,7 +14,6 @@ from ray_reaper.api.values.durations import format_duration
 from ray_reaper.cloud.calls.rate_limit import Purpose, Turn
 from ray_reaper.cloud.calls.retry import CALL_TIMEOUT, Attempts, pauses
 from ray_reaper.cloud.errors import CloudError, NotFoundError, UnansweredError
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import Location, RayCluster
 from ray_reaper.core.decision import Decision, Result
 from ray_reaper.core.evidence.case import open_cases
@@ -25,6 +24,7 @@ from ray_reaper.core.rules import Ruling, judge
 from ray_reaper.sweep.audit import AuditTrail
 from ray_reaper.sweep.gather import gather_evidence, sources_for_second_look
 from ray_reaper.sweep.host import DeleteObserver, SweepHost
+from ray_reaper.sweep.services import Cloud
 
 _LAST_READ_OF_STORE = 3.0
 logger = logging.getLogger(__name__)

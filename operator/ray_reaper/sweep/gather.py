@@ -8,7 +8,6 @@ from typing import Protocol
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.cloud.calls.shared import SharedCall
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import Identity, RayCluster
 from ray_reaper.core.evidence.activity import Activity
 from ray_reaper.core.evidence.case import Case
@@ -17,6 +16,7 @@ from ray_reaper.core.gate import Intent
 from ray_reaper.core.holds import Holds
 from ray_reaper.core.rules import needs_ray, needs_registry
 from ray_reaper.sweep.places import PlaceSource
+from ray_reaper.sweep.services import Cloud
 
 # Adds a source's answer to the facts.
 Evidence = Callable[[Facts], Facts]

@@ -16,12 +16,12 @@ from ray_reaper.cloud.errors import (
     LocationForbiddenError,
     UnansweredError,
 )
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import Location, RayCluster
 from ray_reaper.core.evidence.facts import Coverage, Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.scope.projects import Project
 from ray_reaper.core.scope.reach import Places, containers_of, is_excluded, unmatched_exclusions, why_outside
+from ray_reaper.sweep.services import Cloud
 
 MOST_PROJECTS = 5000
 LISTINGS_AT_ONCE = 100

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.cloud.finder import ProjectFinder
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import Location
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.scope.projects import Project
 from ray_reaper.core.scope.reach import Places, is_named
+from ray_reaper.sweep.services import Cloud
 
 # What is not told by then leaves a hold binding. Another team's project must not hold up this one's sweep.
 _LONGEST_WAIT = 25.0

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from ray_reaper.api.policy import PolicySpec
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cost.prices import built_in_prices
 from ray_reaper.core.evidence.case import open_cases
 from ray_reaper.core.evidence.facts import Facts
@@ -16,6 +15,7 @@ from ray_reaper.sweep.gather import gather_evidence, sources_for_plan
 from ray_reaper.sweep.host import DeleteObserver, SweepHost
 from ray_reaper.sweep.large_fleets import compute, is_large
 from ray_reaper.sweep.locations import find_projects
+from ray_reaper.sweep.services import Cloud
 
 _TRIES_IN_A_THREAD = 3
 

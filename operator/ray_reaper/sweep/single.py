@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Mode
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import Identity, RayCluster
 from ray_reaper.core.decision import Decision, Result
 from ray_reaper.core.gate import Authority, Intent
@@ -15,6 +14,7 @@ from ray_reaper.sweep.admission.slots import SlotPool, SweepSlots
 from ray_reaper.sweep.audit import Author
 from ray_reaper.sweep.locations import Inventory
 from ray_reaper.sweep.run import sweep
+from ray_reaper.sweep.services import Cloud
 
 # Shows the plan, and returns the deletes that are wanted.
 Choose = Callable[[Plan], Awaitable[Sequence[Decision]]]

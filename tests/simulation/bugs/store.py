@@ -3,10 +3,10 @@
 from dataclasses import replace
 from unittest.mock import patch
 
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.evidence import case
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.store import StoreEvidence
+from ray_reaper.sweep.services import Cloud
 from tests.simulation.bugs.deletes import gate_sees
 from tests.simulation.bugs.planting import bug, wrapped
 

@@ -5,7 +5,7 @@ import json
 import math
 
 from ray_reaper.cloud.errors import CloudError, UnansweredError
-from ray_reaper.cloud.store.interface import ABSENT, ObjectChangedError, ObjectInfo
+from ray_reaper.store.interface import ABSENT, ObjectChangedError, ObjectInfo
 from tests.simulation.clock import now, on_the_wall
 from tests.simulation.process import PROCESS
 

@@ -16,11 +16,11 @@ from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.progress import ListingProgress, showing
 from ray_reaper.cli.target import DEFAULTS_IN_USE, Target, load_survey, load_target
 from ray_reaper.cli.target_options import Flags, target_options
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cost.prices import built_in_prices
 from ray_reaper.core.evidence.case import open_cases
 from ray_reaper.core.plan import make_plan
 from ray_reaper.sweep.locations import Inventory, find_projects
+from ray_reaper.sweep.services import Cloud
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 # The registry is read even with no cluster to ask about, since that is what shows a missing column.

@@ -7,9 +7,9 @@ import click
 from ray_reaper.cli.options import parsed_by
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.store_option import STORE_TIMEOUT, opened
-from ray_reaper.cloud.store.marker import create_store
-from ray_reaper.cloud.store.objects import KEEPS, LEASES, MARKER
-from ray_reaper.cloud.store.urls import STORE_ENV, is_bucket, parse_store_url, split_bucket_url
+from ray_reaper.store.marker import create_store
+from ray_reaper.store.objects import KEEPS, LEASES, MARKER
+from ray_reaper.store.urls import STORE_ENV, is_bucket, parse_store_url, split_bucket_url
 
 
 @click.command("init-store", short_help="Make a store for leases, keeps and history.")

@@ -23,14 +23,14 @@ from ray_reaper.cli.store_option import STORE_TIMEOUT, opened, required, store_o
 from ray_reaper.cli.target import starter_spec
 from ray_reaper.cli.target_options import Where, last_project, where_options
 from ray_reaper.cloud.calls.retry import retry_blocking
-from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.interface import Store, fetch
-from ray_reaper.cloud.store.marker import require_store
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.store import Keep
+from ray_reaper.store import objects
+from ray_reaper.store.interface import Store, fetch
+from ray_reaper.store.marker import require_store
+from ray_reaper.sweep.endpoints import Endpoints
 
 _LIMIT = f"a keep lasts at most {format_duration(objects.LONGEST_KEEP)}"
 

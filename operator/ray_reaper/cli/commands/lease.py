@@ -16,8 +16,8 @@ from ray_reaper.cli.options import parsed_by
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.logs import configure_logs
 from ray_reaper.cli.store_option import required, store_option
-from ray_reaper.cloud.store.objects import parse_lease_id
 from ray_reaper.library.leases import LeaseError, lease
+from ray_reaper.store.objects import parse_lease_id
 
 _LEASE_ENV = "RAY_REAPER_LEASE"
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")

@@ -15,12 +15,12 @@ from ray_reaper.cli.output.progress import showing, watch_listing
 from ray_reaper.cli.output.starter import starter_policy
 from ray_reaper.cli.target import load_survey
 from ray_reaper.cli.target_options import Flags, every_project, policy_options, where_options
-from ray_reaper.cloud.endpoints import Endpoints
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import Identity
 from ray_reaper.core.evidence.activity import Activity
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
+from ray_reaper.sweep.endpoints import Endpoints
+from ray_reaper.sweep.services import Cloud
 
 _RAYS_AT_ONCE = 32
 

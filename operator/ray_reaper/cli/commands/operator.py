@@ -79,11 +79,11 @@ def command(
     _check_versions()
     configure_logs(log_format, log_level)
 
-    from ray_reaper.cloud.endpoints import Endpoints
     from ray_reaper.controller.handlers import Operator
     from ray_reaper.controller.kube.login import OperatorError
     from ray_reaper.controller.manager import OperatorConfig
     from ray_reaper.sweep.admission import cgroup
+    from ray_reaper.sweep.endpoints import Endpoints
 
     endpoints = Endpoints.from_environment(store)
     endpoints.check_store()

@@ -22,12 +22,12 @@ from ray_reaper.cli.output.describe import plain_entry
 from ray_reaper.cli.output.outcomes import Outcomes, watch
 from ray_reaper.cli.target import DEFAULTS_IN_USE, PASS_A_POLICY, Target
 from ray_reaper.cli.target_options import Flags, Where, target_options
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import why_unselected
 from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.facts import Unread
 from ray_reaper.core.gate import Intent
 from ray_reaper.core.plan import Plan
+from ray_reaper.sweep.services import Cloud
 from ray_reaper.sweep.single import SingleSweep
 
 _DRAIN_TIMEOUT = timedelta(minutes=30)

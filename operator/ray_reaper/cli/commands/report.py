@@ -16,10 +16,10 @@ from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.savings import BarStyle, report_csv, report_json, report_text
 from ray_reaper.cli.store_option import STORE_TIMEOUT, opened, required, store_option
 from ray_reaper.cloud.calls.retry import retry_blocking
-from ray_reaper.cloud.store.history.reader import HistoryReader
-from ray_reaper.cloud.store.history.reporting import tally_of
 from ray_reaper.core.history.grouping import Grouping
 from ray_reaper.core.history.period import Period
+from ray_reaper.store.history.reader import HistoryReader
+from ray_reaper.store.history.reporting import tally_of
 
 _DEFAULT_LENGTH = timedelta(days=30)
 _MOST_WARNINGS = 20

@@ -16,10 +16,10 @@ from ray_reaper.cli.options import output_option
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.store_option import opened, required, store_option
 from ray_reaper.cli.target import errors_from, file_label, read_policy_file
-from ray_reaper.cloud.endpoints import Endpoints
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.controller.standalone.policies import WEBHOOK_ENV, PolicyFiles, check_namespace, key_in_run
 from ray_reaper.policyfile.manifests import Manifest
+from ray_reaper.sweep.endpoints import Endpoints
+from ray_reaper.sweep.services import Cloud
 
 
 @click.command("sweep", short_help="Sweep as the operator does, without Kubernetes: for cron or a job.")

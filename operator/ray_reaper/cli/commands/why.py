@@ -16,8 +16,8 @@ from ray_reaper.cli.output.describe import describe_search
 from ray_reaper.cli.output.outcomes import Outcomes, watch_preview
 from ray_reaper.cli.target import Target
 from ray_reaper.cli.target_options import Flags, target_options
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.plan import Plan
+from ray_reaper.sweep.services import Cloud
 
 
 @click.command("why", short_help="Explain one cluster's verdict, and what would change it.")

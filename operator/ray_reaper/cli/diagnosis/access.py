@@ -10,15 +10,15 @@ from ray_reaper.cli.diagnosis.check import Check
 from ray_reaper.cli.output import problems
 from ray_reaper.cli.output.describe import describe_search
 from ray_reaper.cloud.calls.retry import PATIENCE, Attempts
-from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.cloud.finder import ProjectFinder
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.scope.reach import containers_of
+from ray_reaper.sweep.endpoints import Endpoints
 from ray_reaper.sweep.locations import Found
+from ray_reaper.sweep.services import Cloud
 
 _PERMISSION = "aiplatform.persistentResources."
 _ACTIONS = ("list", "get", "delete")

@@ -7,10 +7,10 @@ from ray_reaper.api.status import Reason
 from ray_reaper.api.values.text import counted, some_of
 from ray_reaper.cli.diagnosis.check import Check
 from ray_reaper.cli.output.problems import names_of
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import why_unselected
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.plan import Plan
+from ray_reaper.sweep.services import Cloud
 
 _MOST_CAUSES = 5
 

@@ -16,13 +16,13 @@ from ray_reaper.cli.output.problems import Problem
 from ray_reaper.cli.target import Target
 from ray_reaper.cli.target_options import Where
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.cloud.store.history.reader import latest_lines
-from ray_reaper.cloud.store.urls import open_store
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.store import StoreEvidence
 from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, decode_line
 from ray_reaper.core.scope.projects import Project
 from ray_reaper.policyfile.manifests import Manifest
+from ray_reaper.store.history.reader import latest_lines
+from ray_reaper.store.urls import open_store
 
 _HISTORY_TIMEOUT = 120.0
 _MOST_SHOWN = 5

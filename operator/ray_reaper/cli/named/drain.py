@@ -9,12 +9,12 @@ from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.outcomes import Outcomes
 from ray_reaper.cloud.calls.retry import pauses
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.decision import Decision, Result
 from ray_reaper.core.evidence.activity import Activity, Idle
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.gate import Intent, ray_objection
+from ray_reaper.sweep.services import Cloud
 
 
 async def drain(

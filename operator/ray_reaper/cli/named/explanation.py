@@ -10,7 +10,6 @@ from ray_reaper.api.values.times import format_time
 from ray_reaper.cli.named.lookup import decision_on
 from ray_reaper.cli.output import describe, terminal
 from ray_reaper.cli.target import Target
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.cluster import RayCluster, why_unselected
 from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.facts import Facts
@@ -20,6 +19,7 @@ from ray_reaper.core.evidence.store import LEASE_LABEL, Keep, StoreEvidence
 from ray_reaper.core.explain import Scene, what_would_change
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.rules import rules_tried
+from ray_reaper.sweep.services import Cloud
 
 
 @dataclass(frozen=True, slots=True)

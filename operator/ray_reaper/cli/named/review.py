@@ -8,7 +8,6 @@ from ray_reaper.cli.output import problems, terminal
 from ray_reaper.cli.output.describe import describe_activity, policy_facts, title_of
 from ray_reaper.cli.output.problems import Problem
 from ray_reaper.cli.target import Target
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core import sentences
 from ray_reaper.core.cost.estimate import describe_cost
 from ray_reaper.core.decision import Decision
@@ -16,6 +15,7 @@ from ray_reaper.core.evidence.activity import Activity, Busy, Unclear
 from ray_reaper.core.gate import Intent, ray_objection, why_not_remove
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.rules import unread_source
+from ray_reaper.sweep.services import Cloud
 
 
 @dataclass(frozen=True, slots=True)

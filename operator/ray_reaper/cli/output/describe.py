@@ -112,7 +112,7 @@ def describe_activity(activity: Activity) -> str:
         return f"busy: {activity.summary(3)}"
     if isinstance(activity, Failure):
         return f"no usable answer: {activity}"
-    end = activity.last_job_end
+    end = activity.last_end
     return f"idle; its last job ended {format_time(end)}" if end else "idle"
 
 

@@ -75,7 +75,7 @@ class Fleet:
     def _idle_since(self, cluster: RayCluster) -> datetime | None:
         if not isinstance(answer := self.facts.activity.get(cluster.identity), Idle):
             return None
-        return max(filter(None, (answer.last_job_end, cluster.start_time, cluster.create_time)), default=None)
+        return max(filter(None, (answer.last_end, cluster.start_time, cluster.create_time)), default=None)
 
     def _idle(self, clusters: Sequence[RayCluster]) -> list[RayCluster]:
         return [cluster for cluster in clusters if self._activity(cluster) == "idle"]

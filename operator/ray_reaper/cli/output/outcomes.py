@@ -13,13 +13,13 @@ from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.describe import place_of
 from ray_reaper.cli.output.problems import SERVICES, Problem
 from ray_reaper.cli.output.progress import ListingProgress, showing
-from ray_reaper.cloud.services import Cloud
-from ray_reaper.cloud.store.history.writer import HistoryWriter
 from ray_reaper.core.cluster import Identity
 from ray_reaper.core.decision import Decision, Result
 from ray_reaper.core.holds import Holds
 from ray_reaper.core.plan import Plan
+from ray_reaper.store.history.writer import HistoryWriter
 from ray_reaper.sweep.locations import Inventory
+from ray_reaper.sweep.services import Cloud
 from ray_reaper.sweep.single import SingleSweep
 
 _COLOURS = {Outcome.REAPED: "green", Outcome.STILL_BILLING: "red"}

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.cli.output import terminal
-from ray_reaper.cloud.services import Cloud
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.sweep.locations import list_clusters
+from ray_reaper.sweep.services import Cloud
 
 _REDRAWN_EVERY = 0.25
 

@@ -20,7 +20,7 @@ class Reading:
     finished: bool = False
     work: list[str] = field(default_factory=list)
     omitted: int = 0
-    last_job_end: datetime | None = None
+    last_end: datetime | None = None
     failure: Failure | None = None
 
     def add_work(self, phrase: str) -> None:
@@ -43,7 +43,7 @@ def combine(readings: Sequence[Reading], timeout: float) -> Activity:
     if failures:
         kind = Unclear if any(each.heard for each in readings) else Silent
         return kind(failures[0].cause, failures[0].fix)
-    return Idle(max((each.last_job_end for each in readings if each.last_job_end), default=None))
+    return Idle(max((each.last_end for each in readings if each.last_end), default=None))
 
 
 def _late(reading: Reading, timeout: float) -> Failure:

@@ -43,7 +43,7 @@ def _take_job(reading: Reading, job: Record) -> None:
     elif status not in _ENDED_JOB:
         reading.doubt(f"a job has the status {one_line(status, 32)}, which this version does not know")
     elif ended := _time(job.get("end_time")):
-        reading.last_job_end = max(ended, reading.last_job_end or ended)
+        reading.last_end = max(ended, reading.last_end or ended)
     else:
         reading.doubt("a job that has ended has no end time")
 

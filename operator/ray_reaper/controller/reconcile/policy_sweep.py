@@ -9,7 +9,6 @@ from functools import partial
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Mode, Summary
 from ray_reaper.api.values.text import counted
-from ray_reaper.cloud.services import LISTING_SHARED_FOR
 from ray_reaper.controller.platform import Pause
 from ray_reaper.controller.policies import Policy
 from ray_reaper.controller.reconcile.reconciler import Reconciler
@@ -29,6 +28,7 @@ from ray_reaper.sweep.admission.slots import SweepSlots
 from ray_reaper.sweep.audit import Author
 from ray_reaper.sweep.large_fleets import give_way
 from ray_reaper.sweep.run import sweep
+from ray_reaper.sweep.services import LISTING_SHARED_FOR
 
 _MOST_LOGGED = 2
 logger = logging.getLogger(__name__)

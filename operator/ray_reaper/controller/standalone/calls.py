@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from ray_reaper.cloud.calls.retry import Attempts
 from ray_reaper.cloud.calls.threads import in_thread
-from ray_reaper.cloud.store.interface import ABSENT, ObjectInfo, Store, fetch
-from ray_reaper.cloud.store.urls import is_bucket
+from ray_reaper.store.interface import ABSENT, ObjectInfo, Store, fetch
+from ray_reaper.store.urls import is_bucket
 
 _T = TypeVar("_T")
 

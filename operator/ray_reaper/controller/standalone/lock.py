@@ -10,10 +10,10 @@ from datetime import datetime
 
 from ray_reaper.cloud.calls.shared import SharedCall
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.interface import ABSENT, DamagedError, ObjectChangedError, Store
 from ray_reaper.controller.renewal import Renewal
 from ray_reaper.controller.standalone.calls import StateObject, call_store
+from ray_reaper.store import objects
+from ray_reaper.store.interface import ABSENT, DamagedError, ObjectChangedError, Store
 
 LOCK_SECONDS = 120
 # The other minute is for a delete or a status write that was cleared at the last moment to arrive.

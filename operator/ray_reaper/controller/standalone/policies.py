@@ -10,7 +10,6 @@ from ray_reaper.api.section import PolicyError
 from ray_reaper.api.values.text import quoted
 from ray_reaper.cloud.calls.threads import in_thread
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.cloud.store.interface import ABSENT, DamagedError, ObjectChangedError, Store
 from ray_reaper.controller.kube.api import Event, Json, KubeError, PolicyRef
 from ray_reaper.controller.platform import Pause
 from ray_reaper.controller.standalone import state
@@ -19,6 +18,7 @@ from ray_reaper.controller.standalone.lock import PolicyLock
 from ray_reaper.controller.tenants import NAMESPACE
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.policyfile.manifests import Manifest
+from ray_reaper.store.interface import ABSENT, DamagedError, ObjectChangedError, Store
 
 WEBHOOK_ENV = "RAY_REAPER_WEBHOOK"
 _LOCK_READ_FOR = 5.0

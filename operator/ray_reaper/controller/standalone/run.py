@@ -7,11 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from ray_reaper.api.status import PolicyStatus
-from ray_reaper.cloud.endpoints import Endpoints
-from ray_reaper.cloud.services import Cloud
-from ray_reaper.cloud.store.history.writer import HistoryWriter
-from ray_reaper.cloud.store.interface import Store
-from ray_reaper.cloud.store.marker import require_store
 from ray_reaper.controller.context import Context
 from ray_reaper.controller.http.metrics import Metrics, PolicyMetrics
 from ray_reaper.controller.kube.api import Json, PolicyRef
@@ -25,7 +20,12 @@ from ray_reaper.controller.standalone.state import allowing_for_missed_runs, sec
 from ray_reaper.controller.status.codec import read_status
 from ray_reaper.controller.tasks import Tasks
 from ray_reaper.controller.tenants import Tenants
+from ray_reaper.store.history.writer import HistoryWriter
+from ray_reaper.store.interface import Store
+from ray_reaper.store.marker import require_store
 from ray_reaper.sweep.admission import cgroup
+from ray_reaper.sweep.endpoints import Endpoints
+from ray_reaper.sweep.services import Cloud
 
 # Three of these and the release of the locks must fit in the ten seconds that Cloud Run gives a job to stop.
 _STOPPING_STEP = 2.0

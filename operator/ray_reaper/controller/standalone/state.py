@@ -9,13 +9,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from ray_reaper.api.status import PolicyStatus
-from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.interface import DamagedError
 from ray_reaper.controller.kube.api import Json
 from ray_reaper.controller.status.codec import read_status
 from ray_reaper.core.memory import codec
 from ray_reaper.core.memory.state import digest, to_millis
 from ray_reaper.core.scope.reach import Reach
+from ray_reaper.store import objects
+from ray_reaper.store.interface import DamagedError
 
 MOST_BYTES = 1 << 20  # four times the largest status
 _LATE_START = 120.0  # seconds by which a job may start late

@@ -26,7 +26,9 @@ class Busy:
 class Idle:
     """Ray has no work."""
 
-    last_job_end: datetime | None = None
+    last_end: datetime | None = None  # of a job, or of an actor that is not Ray's own
+    # The latest end that lies in the future, by a wrong clock. It is kept apart so that it hides no real one.
+    future_end: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +38,9 @@ class Unclear(Failure):
 
 @dataclass(frozen=True, slots=True)
 class Silent(Failure):
-    """Nothing answered as Ray does."""
+    """No route answered as Ray does."""
+
+    lasting: bool = False  # waiting cannot help: there is no usable address, or the answer was 401 or 403
 
 
 # Any Failure that is not Unclear counts as silence.

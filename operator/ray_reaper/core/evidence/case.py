@@ -97,7 +97,7 @@ class Case:
     @property
     def last_sign_of_life(self) -> datetime | None:
         """The latest that this sweep or an earlier one saw, other than the cluster's own start."""
-        job_end = self.activity.last_job_end if isinstance(self.activity, Idle) else None
+        job_end = self.activity.last_end if isinstance(self.activity, Idle) else None
         signs = job_end, self.runs.last_sign if self.runs else None, self.remembered.last_busy
         # A time in the future, from a wrong clock, must not be remembered until then.
         return max((min(sign, self.now) for sign in signs if sign), default=None)

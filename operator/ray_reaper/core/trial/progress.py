@@ -152,7 +152,7 @@ def _use(watched: Watched, case: Case) -> str | None:
 def _work(watched: Watched, activity: Activity | None) -> str | None:
     if isinstance(activity, Busy):
         return f"Ray is busy: {activity.summary()}"
-    end = activity.last_job_end if isinstance(activity, Idle) else None
+    end = activity.last_end if isinstance(activity, Idle) else None
     return f"a job ended at {format_time(end)}" if end and end > watched.since else None
 
 

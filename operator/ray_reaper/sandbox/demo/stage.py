@@ -11,15 +11,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import FrameType
 
-from ray_reaper.cloud.endpoints import BIGQUERY_EMULATOR, VERTEX_EMULATOR
-from ray_reaper.cloud.store.marker import create_store
-from ray_reaper.cloud.store.urls import STORE_ENV, open_store
 from ray_reaper.core.evidence.store import LEASE_LABEL
 from ray_reaper.sandbox.bigquery import BigQueryEmulator, Run
 from ray_reaper.sandbox.control_plane import ControlPlane
 from ray_reaper.sandbox.demo import fleet, launcher, research
 from ray_reaper.sandbox.process import Child
 from ray_reaper.sandbox.vertex import VertexServer
+from ray_reaper.store.marker import create_store
+from ray_reaper.store.urls import STORE_ENV, open_store
+from ray_reaper.sweep.endpoints import BIGQUERY_EMULATOR, VERTEX_EMULATOR
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.interface import DamagedError, check_key
 from ray_reaper.core.evidence.store import Keep
+from ray_reaper.store import objects
+from ray_reaper.store.interface import DamagedError, check_key
 from tests.support.stored import cluster
 
 TIMES = st.datetimes().map(datetime.isoformat) | st.sampled_from(["0001-01-01T00:00", "9999-12-31T23:59"])

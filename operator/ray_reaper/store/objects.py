@@ -12,9 +12,9 @@ from urllib.parse import quote
 
 from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.text import one_line, quoted
-from ray_reaper.cloud.store.interface import DamagedError
-from ray_reaper.cloud.store.urls import is_bucket
 from ray_reaper.core.evidence.store import Keep
+from ray_reaper.store.interface import DamagedError
+from ray_reaper.store.urls import is_bucket
 
 if TYPE_CHECKING:
     from ray_reaper.core.cluster import RayCluster

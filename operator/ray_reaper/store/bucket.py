@@ -17,10 +17,10 @@ from google.cloud.storage import Client
 from ray_reaper.cloud.credentials import auth_error, authorized_session, default_credentials
 from ray_reaper.cloud.errors import CHECK_PATH, CloudError, NotFoundError, TransientError, UnansweredError
 from ray_reaper.cloud.refusals import refusal
-from ray_reaper.cloud.store.interface import Deadline, ObjectChangedError, ObjectInfo, check_key, check_size
-from ray_reaper.cloud.store.objects import MARKER
-from ray_reaper.cloud.store.urls import split_bucket_url
 from ray_reaper.cloud.tls import tls_error
+from ray_reaper.store.interface import Deadline, ObjectChangedError, ObjectInfo, check_key, check_size
+from ray_reaper.store.objects import MARKER
+from ray_reaper.store.urls import split_bucket_url
 
 _FIELDS = "nextPageToken,items(name,size,updated,generation,md5Hash)"
 _PAGE = 1000

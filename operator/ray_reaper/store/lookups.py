@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 from ray_reaper.api.values.text import one_line
 from ray_reaper.cloud.errors import CloudError, TransientError
-from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.interface import Deadline, ObjectChangedError, ObjectInfo, Store, fetch
-from ray_reaper.cloud.store.urls import is_bucket
 from ray_reaper.core.cluster import Identity, RayCluster
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.store import Holder, Keep
+from ray_reaper.store import objects
+from ray_reaper.store.interface import Deadline, ObjectChangedError, ObjectInfo, Store, fetch
+from ray_reaper.store.urls import is_bucket
 
 _T = TypeVar("_T")
 

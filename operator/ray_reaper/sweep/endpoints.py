@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.section import PolicyError
-from ray_reaper.cloud.store.urls import STORAGE_EMULATOR, STORE_ENV, emulator_url, is_bucket, store_url
+from ray_reaper.store.urls import STORAGE_EMULATOR, STORE_ENV, emulator_url, is_bucket, store_url
 
 VERTEX_EMULATOR = "VERTEX_EMULATOR_HOST"
 BIGQUERY_EMULATOR = "BIGQUERY_EMULATOR_HOST"

@@ -4,7 +4,7 @@ import os
 import re
 
 from ray_reaper.api.values.text import quoted
-from ray_reaper.cloud.store.interface import Store
+from ray_reaper.store.interface import Store
 
 STORE_ENV = "RAY_REAPER_STORE"
 STORAGE_EMULATOR = "STORAGE_EMULATOR_HOST"
@@ -60,10 +60,10 @@ def open_store(url: str) -> Store:
     url = parse_store_url(url)
     # Here and not at the top: Google's client is slow to import, and Windows has no fcntl.
     if is_bucket(url):
-        from ray_reaper.cloud.store.bucket import BucketStore
+        from ray_reaper.store.bucket import BucketStore
 
         return BucketStore(url, emulator_url(STORAGE_EMULATOR))
-    from ray_reaper.cloud.store.directory import DirectoryStore
+    from ray_reaper.store.directory import DirectoryStore
 
     return DirectoryStore(url)
 

@@ -3,10 +3,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ray_reaper.cloud.errors import CloudError, DeniedError, NotFoundError, TransientError, UnansweredError
-from ray_reaper.cloud.store.interface import ObjectInfo
-from ray_reaper.cloud.store.marker import create_store
-from ray_reaper.cloud.store.urls import open_store
 from ray_reaper.sandbox.storage import StorageServer
+from ray_reaper.store.interface import ObjectInfo
+from ray_reaper.store.marker import create_store
+from ray_reaper.store.urls import open_store
 from tests.support.private_ca import PrivateCA
 from tests.support.stored import CREATED
 from tests.support.stored import TIMEOUT as T

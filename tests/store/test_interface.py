@@ -7,15 +7,15 @@ from datetime import timedelta
 import pytest
 
 from ray_reaper.cloud.errors import CloudError, NotFoundError
-from ray_reaper.cloud.store.interface import ABSENT, DamagedError, ObjectChangedError, fetch
-from ray_reaper.cloud.store.marker import create_store, require_store
-from ray_reaper.cloud.store.urls import open_store
+from ray_reaper.store.interface import ABSENT, DamagedError, ObjectChangedError, fetch
+from ray_reaper.store.marker import create_store, require_store
+from ray_reaper.store.urls import open_store
 from tests.support.stored import TIMEOUT as T
 
 COUNTER = """
 import sys
-from ray_reaper.cloud.store.interface import ObjectChangedError, fetch
-from ray_reaper.cloud.store.urls import open_store
+from ray_reaper.store.interface import ObjectChangedError, fetch
+from ray_reaper.store.urls import open_store
 store, done = open_store(sys.argv[1]), 0
 print(flush=True), input()
 while done < 20:

@@ -5,9 +5,9 @@ import shlex
 from contextlib import suppress
 
 from ray_reaper.cloud.errors import CloudError, NotFoundError
-from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.interface import ABSENT, DamagedError, Deadline, ObjectChangedError, Store, fetch
-from ray_reaper.cloud.store.urls import is_bucket
+from ray_reaper.store import objects
+from ray_reaper.store.interface import ABSENT, DamagedError, Deadline, ObjectChangedError, Store, fetch
+from ray_reaper.store.urls import is_bucket
 
 
 def require_store(store: Store, timeout: float) -> None:

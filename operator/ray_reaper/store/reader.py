@@ -6,11 +6,11 @@ from functools import partial
 from typing import TypeVar
 
 from ray_reaper.cloud.calls.threads import in_thread
-from ray_reaper.cloud.store.interface import Deadline, Store, out_of_time
-from ray_reaper.cloud.store.lookups import Lookups
-from ray_reaper.cloud.store.marker import require_store
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.evidence.store import LEASE_LABEL, StoreEvidence
+from ray_reaper.store.interface import Deadline, Store, out_of_time
+from ray_reaper.store.lookups import Lookups
+from ray_reaper.store.marker import require_store
 
 _T = TypeVar("_T")
 _K = TypeVar("_K")

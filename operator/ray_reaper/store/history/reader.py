@@ -11,8 +11,12 @@ from typing import TypeVar
 from ray_reaper.cloud.calls.retry import retry_blocking
 from ray_reaper.cloud.calls.threads import in_thread
 from ray_reaper.cloud.errors import CloudError, TransientError
-from ray_reaper.cloud.store.history import layout
-from ray_reaper.cloud.store.interface import (
+from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, decode_line
+from ray_reaper.core.history.marks import TrialMark
+from ray_reaper.core.history.period import Period
+from ray_reaper.core.history.tally import TrialId
+from ray_reaper.store.history import layout
+from ray_reaper.store.interface import (
     DamagedError,
     Deadline,
     ObjectChangedError,
@@ -20,12 +24,8 @@ from ray_reaper.cloud.store.interface import (
     Store,
     fetch,
 )
-from ray_reaper.cloud.store.marker import require_store
-from ray_reaper.cloud.store.urls import is_bucket
-from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, decode_line
-from ray_reaper.core.history.marks import TrialMark
-from ray_reaper.core.history.period import Period
-from ray_reaper.core.history.tally import TrialId
+from ray_reaper.store.marker import require_store
+from ray_reaper.store.urls import is_bucket
 
 _T = TypeVar("_T")
 

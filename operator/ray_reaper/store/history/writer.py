@@ -13,12 +13,12 @@ from ray_reaper.api.values.text import counted
 from ray_reaper.cloud.calls.retry import pauses
 from ray_reaper.cloud.calls.threads import in_thread
 from ray_reaper.cloud.errors import CloudError, TransientError
-from ray_reaper.cloud.store.history import layout
-from ray_reaper.cloud.store.interface import ABSENT, ObjectChangedError, Store, out_of_time
-from ray_reaper.cloud.store.marker import require_store
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.history.lines import HistoryLine, encode_line
 from ray_reaper.core.history.marks import TrialMark
+from ray_reaper.store.history import layout
+from ray_reaper.store.interface import ABSENT, ObjectChangedError, Store, out_of_time
+from ray_reaper.store.marker import require_store
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter, ValidationError
 
 from ray_reaper.api.values.times import format_time
-from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.interface import DamagedError
 from ray_reaper.core.history.marks import Billed, TrialMark
+from ray_reaper.store import objects
+from ray_reaper.store.interface import DamagedError
 
 HISTORY = "history/"
 MARKS = "state/trials/"

@@ -4,10 +4,10 @@ from datetime import timedelta
 import pytest
 
 from ray_reaper.cloud.errors import CloudError, NotFoundError, TransientError, UnansweredError
-from ray_reaper.cloud.store import lookups, objects
-from ray_reaper.cloud.store.reader import StoreReader
-from ray_reaper.cloud.store.urls import open_store
 from ray_reaper.core.evidence.store import Holder, StoreEvidence
+from ray_reaper.store import lookups, objects
+from ray_reaper.store.reader import StoreReader
+from ray_reaper.store.urls import open_store
 from tests.support.stored import CREATED, cluster, put_holder, put_keep
 from tests.support.stored import TIMEOUT as T
 

@@ -5,11 +5,11 @@ import logging
 import pytest
 
 from ray_reaper.cloud.errors import DeniedError, TransientError, UnansweredError
-from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.history import layout, writer
-from ray_reaper.cloud.store.history.writer import HistoryWriter
-from ray_reaper.cloud.store.interface import fetch
 from ray_reaper.core.history.marks import TrialMark
+from ray_reaper.store import objects
+from ray_reaper.store.history import layout, writer
+from ray_reaper.store.history.writer import HistoryWriter
+from ray_reaper.store.interface import fetch
 from tests.simulation.clock import VirtualLoop, now
 from tests.support.history import POLICY, at, line, put_lines, stored_lines
 

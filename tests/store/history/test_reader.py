@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from ray_reaper.cloud.calls import retry
 from ray_reaper.cloud.errors import CloudError, TransientError
-from ray_reaper.cloud.store import objects
-from ray_reaper.cloud.store.history import layout, reader, reporting
-from ray_reaper.cloud.store.history.reader import HistoryReader, latest_lines
 from ray_reaper.core.history.grouping import Grouping
 from ray_reaper.core.history.lines import encode_line
 from ray_reaper.core.history.marks import Billed, TrialMark
 from ray_reaper.core.history.period import Period
+from ray_reaper.store import objects
+from ray_reaper.store.history import layout, reader, reporting
+from ray_reaper.store.history.reader import HistoryReader, latest_lines
 from tests.support.history import POLICY, at, line, put_lines
 from tests.support.wording import Naming
 

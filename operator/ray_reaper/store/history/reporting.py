@@ -8,10 +8,10 @@ from itertools import islice
 from typing import IO
 
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.cloud.store.history.reader import HistoryReader
 from ray_reaper.core.history.grouping import Grouping
 from ray_reaper.core.history.period import Period
 from ray_reaper.core.history.tally import Digest, Tally
+from ray_reaper.store.history.reader import HistoryReader
 
 _RUN = 5000
 _BLOCK = 50

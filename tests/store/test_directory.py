@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ray_reaper.cloud.errors import NotFoundError, UnansweredError
-from ray_reaper.cloud.store.reader import StoreReader
+from ray_reaper.store.reader import StoreReader
 from tests.support.stored import TIMEOUT as T
 from tests.support.stored import cluster, lease_state, put_holder, put_keep
 from tests.support.wording import Naming

@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from ray_reaper.cloud.errors import CloudError, NotFoundError, TransientError
-from ray_reaper.cloud.store.interface import (
+from ray_reaper.store.interface import (
     ABSENT,
     DamagedError,
     Deadline,

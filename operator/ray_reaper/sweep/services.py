@@ -14,18 +14,18 @@ from ray_reaper.api.values.regions import VERTEX_REGIONS
 from ray_reaper.cloud.calls.rate_limit import Purpose, RateLimit, Turn
 from ray_reaper.cloud.calls.retry import PATIENCE, Attempts, paced
 from ray_reaper.cloud.calls.shared import SharedCall
-from ray_reaper.cloud.endpoints import Endpoints
 from ray_reaper.cloud.errors import CloudError, NotFoundError
 from ray_reaper.cloud.finder import ProjectFinder, ProjectsApi
 from ray_reaper.cloud.ray.pool import ProbePool
-from ray_reaper.cloud.store.history.writer import HistoryWriter
-from ray_reaper.cloud.store.reader import StoreReader
-from ray_reaper.cloud.store.urls import open_store
 from ray_reaper.core.cluster import Location, RayCluster
 from ray_reaper.core.evidence.activity import Activity, Silent
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.runs import RegistryRows
 from ray_reaper.core.evidence.store import StoreEvidence
+from ray_reaper.store.history.writer import HistoryWriter
+from ray_reaper.store.reader import StoreReader
+from ray_reaper.store.urls import open_store
+from ray_reaper.sweep.endpoints import Endpoints
 
 _T = TypeVar("_T")
 

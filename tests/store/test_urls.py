@@ -3,8 +3,8 @@ import os
 import pytest
 
 from ray_reaper.api.section import PolicyError
-from ray_reaper.cloud.endpoints import Endpoints
-from ray_reaper.cloud.store.urls import store_url
+from ray_reaper.store.urls import store_url
+from ray_reaper.sweep.endpoints import Endpoints
 
 
 @pytest.mark.parametrize(
