@@ -189,6 +189,53 @@ async def test_empty_locations_are_listed_every_half_hour_spread_evenly_or_on_re
     assert await calls() == first
 
 
+async def test_a_sweep_says_which_empty_locations_it_left_and_for_how_long(company):
+    world, inventory, spec = company(), Inventory(), scoped(regions=["us-central1", "us-east4"])
+    world.refusals = {"deep": DeniedError("403")}
+    found = await find_projects(world.cloud, spec)
+    first = await inventory.list_clusters(world.cloud, spec, found)
+    assert not first.coverage.unlisted and first.was_listed("1000", "", "us-east4")
+
+    await asyncio.sleep(600)
+    facts = await inventory.list_clusters(world.cloud, spec, found)
+    assert facts.coverage.unlisted == {("dev", "us-east4"), ("sandbox-a", "us-east4")}
+    assert round(facts.coverage.unlisted_for.total_seconds()) == 600
+    assert not facts.was_listed("1000", "dev", "us-east4") and facts.was_listed("1000", "", "us-central1")
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [
+        (("1000", "", "us-east4"), True),  # empty, but another region showed the number
+        (("1004", "empty", "us-east4"), True),
+        (("1004", "", "us-east4"), False),
+        (("1000", "dev", "us-west1"), False),  # failed
+        (("1001", "deep", "us-central1"), False),  # skipped
+        (("1000", "dev", "asia-east1"), False),  # not the policy's region
+        (("1003", "outside", "us-central1"), False),
+        (("", "", "us-central1"), False),
+    ],
+)
+async def test_a_location_counts_as_listed_only_if_its_listing_succeeded(company, asked, expected):
+    world = company()
+    world.add_project("empty", "folders/9")
+    world.refusals = {"deep": ApiDisabledError("off"), "us-west1": CloudError("400")}
+    scope = {"folders": [2], "projects": ["dev", "empty"]}
+    plan = await preview(world.cloud, scoped(scope, regions=["us-central1", "us-east4", "us-west1"]))
+    assert plan.facts.was_listed(*asked) is expected
+
+
+async def test_a_scope_has_no_project_only_if_the_whole_search_found_none(company):
+    def fail(call):
+        raise CloudError("503")
+
+    mistyped, blind = scoped(FOLDER | {"matchLabels": {"env": "dve"}}), company()
+    blind.before_call = fail
+    assert (await preview(company().cloud, mistyped)).facts.coverage.no_projects
+    assert not (await preview(company().cloud, scoped())).facts.coverage.no_projects
+    assert not (await preview(blind.cloud, scoped())).facts.coverage.no_projects
+
+
 async def test_empty_locations_stay_spread_when_sweeps_start_a_little_early_or_late():
     world, inventory, spec = MemoryCloud(), Inventory(), scoped(regions=["all"])
     for number in range(30):

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import NamedTuple
 from zlib import crc32
 
 from ray_reaper.api.policy import PolicySpec
@@ -83,6 +85,13 @@ async def find_projects(cloud: Cloud, spec: PolicySpec, since: float = -math.inf
     return found
 
 
+class _Wait(NamedTuple):
+    """When a location that held no Ray cluster is to be listed again, and when it last was."""
+
+    due_at: float
+    listed_at: float
+
+
 class Inventory:
     """Lists one policy's locations, and remembers the empty ones. Times are on the loop's clock."""
 
@@ -91,7 +100,7 @@ class Inventory:
         self.requested_at = -math.inf  # what was found before this is not used again
         self._progress = progress
         self._listed_at = -math.inf
-        self._next_listing: dict[Location, float] = {}  # of each location that held no Ray cluster
+        self._next_listing: dict[Location, _Wait] = {}
         self._refused: dict[Location, _Refused] = {}  # those of them that refused us
         self._occupied: set[Location] = set()
 
@@ -112,9 +121,12 @@ class Inventory:
 
         turns = self._empty_due(began)
         due = [p for p in locations if p not in self._next_listing or p in turns or is_always_listed(p)]
+        waits = {place: self._next_listing[place] for place in set(locations).difference(due)}
         numbers = {name: project.number for name, project in projects.items() if project}
         listings = await list_locations(cloud, due, self.listed_since, numbers, self._progress)
         self._remember(locations, listings, began, found)
+        unlisted = {p: wait for p, wait in waits.items() if p not in self._refused}
+        oldest = min((wait.listed_at for wait in unlisted.values()), default=began)
 
         unread, skipped, denied = {}, set(), set()
         errors = {place: listing for place, listing in listings.items() if isinstance(listing, tuple)}
@@ -130,6 +142,9 @@ class Inventory:
                 denied.add(place)
         # By name, since a project that is named both by its id and by its number may be listed twice.
         resources = {r.resource_name: r for each in listings.values() if isinstance(each, list) for r in each}
+        numbers |= {resource.project: resource.project_number for resource in resources.values()}
+        listed = {place for place in listings if place not in errors}
+        listed |= {Location(numbers[project], region) for project, region in listed if project in numbers}
         return Facts(
             now=cloud.now(),
             resources=list(resources.values()),
@@ -142,6 +157,9 @@ class Inventory:
                 frozenset(denied),
                 found.failure,
                 found.unmatched_exclusions,
+                frozenset(listed),
+                frozenset(unlisted),
+                timedelta(seconds=began - oldest),
             ),
         )
 
@@ -150,7 +168,7 @@ class Inventory:
 
         Without a share, those that missed a sweep by a moment would join the next one's for good.
         """
-        overdue = sorted((at, place) for place, at in self._next_listing.items() if at <= now)
+        overdue = sorted((at, place) for place, (at, _) in self._next_listing.items() if at <= now)
         share = min((now - self._listed_at) / EMPTY_LISTED_EVERY * _CATCH_UP, 1)
         most = max(math.ceil(share * len(self._next_listing)), LISTINGS_AT_ONCE)
         return {place for _, place in overdue[:most]}
@@ -180,7 +198,7 @@ class Inventory:
             if place not in self._occupied and at >= self.requested_at:
                 # The first wait is longer by a share that differs by location, which spreads them evenly.
                 share = 0 if place in last else crc32("/".join(place).encode()) / 2**32
-                self._next_listing[place] = at + EMPTY_LISTED_EVERY * (1 + share)
+                self._next_listing[place] = _Wait(at + EMPTY_LISTED_EVERY * (1 + share), at)
 
 
 async def list_locations(

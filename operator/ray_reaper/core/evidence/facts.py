@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ray_reaper.core.cluster import Identity, Location, RayCluster
@@ -28,6 +28,14 @@ class Coverage(NamedTuple):
     denied: frozenset[Location] = frozenset()  # those of `unread` in which a found project refused us
     unfound: Failure | None = None  # why the projects could not all be found
     unmatched_exclusions: tuple[str, ...] = ()
+    listed: frozenset[Location] = frozenset()  # read in this sweep, under each known name of the project
+    unlisted: frozenset[Location] = frozenset()  # left for a later sweep, because they were lately empty
+    unlisted_for: timedelta = timedelta()  # since the oldest listing of one of those
+
+    @property
+    def no_projects(self) -> bool:
+        """Whether the whole scope was searched and has no project, so that nothing can be swept."""
+        return not self.projects and not self.unfound
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +49,13 @@ class Facts:
     store: StoreEvidence | Failure | None = None  # None: no store is set
     places: Places = field(default_factory=Places)
     coverage: Coverage = field(default_factory=Coverage)
+
+    def was_listed(self, project_number: str, project_id: str, region: str) -> bool:
+        """Return whether this sweep read the location, so that a cluster that it did not see there is gone.
+
+        Either name may be "". An empty listing does not show the number of a project that is named by id.
+        """
+        return any(Location(name, region) in self.coverage.listed for name in (project_number, project_id))
 
     @property
     def failures(self) -> list[Unread]:
