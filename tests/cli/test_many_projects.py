@@ -159,9 +159,10 @@ def test_flags_replace_the_files_places_but_not_what_narrows_them(
     cli, company, by_age, fields, flags, expected
 ):
     result = cli("reap-clusters", *by_age(**fields), *flags, "--yes")
-    assert (result.exit_code, deleted(company)) == (0, expected)
+    no_project = not expected and "holds" not in fields
+    assert (result.exit_code, deleted(company)) == (1 if no_project else 0, expected)
     assert all(f"same  {project}/us-central1  Reaped" in result.stdout for project in expected.split())
-    assert ("the scope has no project" in result.stderr) == (not expected and "holds" not in fields)
+    assert ("the scope has no project" in result.stderr) == no_project
 
 
 def test_a_repeated_project_does_not_widen_a_delete(cli, company, by_age):
@@ -285,9 +286,15 @@ def test_exclusions_are_not_doubted_when_flags_narrow_the_scope(cli, company, by
     assert (result.exit_code, result.stderr) == (0, "") and "same" in result.stdout
 
 
+@pytest.mark.parametrize("command", [["reap-clusters"], ["list"], ["why", "same"], ["doctor"]])
+def test_a_scope_with_no_project_is_an_error(cli, company, by_age, command):
+    result = cli(*command, *by_age(scope={"folders": [1], "matchLabels": {"env": "dve"}}), "-o", "json")
+    assert result.exit_code == 1 and "the scope has no project" in result.stdout
+
+
 def test_a_scope_with_no_project_is_not_blamed_on_its_regions(cli, company, by_age):
     result = cli("why", "same", *by_age(scope={"folders": [1], "matchLabels": {"env": "dve"}}))
-    assert "in a scope that has no project" in result.stderr and "--all-regions" not in result.stderr
+    assert "the scope has no project" in result.stderr and "--all-regions" not in result.stderr
 
 
 @pytest.mark.parametrize("command", ["reap-clusters", "doctor"])

@@ -45,7 +45,7 @@ def check_scope(found: Found) -> Iterator[Check]:
     elif names := sorted([*found.named, *found.searched]):
         yield Check("scope", "ok", f"{counted(len(names), 'project')}: {some_of(names, 10)}")
     else:
-        yield Check("scope", "warn", "it has no project", "check its numbers, matchLabels and exclude")
+        yield Check.failed("scope", problems.NO_PROJECTS)
     if patterns := found.unmatched_exclusions:
         message = f"no project that was found matches {some_of(patterns, 10)} in scope.exclude"
         yield Check("scope", "warn", message, "check the spelling")

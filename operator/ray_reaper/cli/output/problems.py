@@ -21,6 +21,7 @@ from ray_reaper.core.rules import unread_source
 _MOST_LINES = 10
 # Any other source is a region.
 SERVICES = ("projects", "registry", "ray", "store")
+NO_PROJECTS = Failure("the scope has no project", "check its numbers, matchLabels and exclude")
 ALL_SKIPPED = Failure(
     "no location was read: in each, the Vertex AI API is off or the region is not allowed",
     "name one --project and --region to see its error",
@@ -113,8 +114,6 @@ def describe_group(group: Sequence[Problem]) -> str:
 
 def warn_of(spec: PolicySpec, facts: Facts) -> None:
     """Say what was read well enough, but is probably not what was meant."""
-    if not facts.coverage.projects and not facts.failures:
-        terminal.warn("the scope has no project: check its numbers, matchLabels and exclude")
     if patterns := facts.coverage.unmatched_exclusions:
         terminal.warn(
             f"no project that was found matches {some_of(patterns, 10)} in scope.exclude: check the spelling"
@@ -134,6 +133,8 @@ def _of_failures(failures: Iterable[Unread], facts: Facts) -> list[Problem]:
     # A proxy that answers 404 to everything makes every region look forbidden.
     if 0 < facts.coverage.locations == len(facts.coverage.skipped):
         problems.append(Problem("projects", "", str(ALL_SKIPPED)))
+    if facts.coverage.no_projects:
+        problems.append(Problem("projects", "", str(NO_PROJECTS)))
     return problems
 
 
