@@ -5,7 +5,6 @@ import json
 import socket
 import sys
 from contextlib import asynccontextmanager
-from types import SimpleNamespace
 
 import certifi
 import pytest
@@ -90,24 +89,14 @@ def test_port_in_use_names_the_fix(start, kubeconfig):
     assert result.exit_code == 1 and "in use; choose another" in result.output
 
 
-@pytest.mark.parametrize(
-    ("installed", "said"),
-    [
-        ({"kubernetes": "30.1.0"}, "needs kubernetes>=37.0, and has 30.1.0"),
-        ({"kopf": "1.9"}, "needs kopf>=1.45, and has 1.9"),
-        ({"kopf": None}, "needs kopf>=1.45, and has none"),
-    ],
-)
-def test_old_packages_are_named_in_one_line_before_they_are_imported(start, monkeypatch, installed, said):
-    def distributions(name):
-        version = installed.get(name, "100.0rc1")
-        return [SimpleNamespace(version=version)] if version else []
-
-    monkeypatch.setattr(operator.metadata, "distributions", distributions)
-    monkeypatch.setitem(sys.modules, "ray_reaper.controller.handlers", None)  # importing it fails
+@pytest.mark.parametrize("missing", ["kopf", "kubernetes.aio.client"])
+def test_without_the_operator_extra_the_fix_is_one_line(start, monkeypatch, missing):
+    for name in ("ray_reaper.controller.handlers", "ray_reaper.controller.kube.client"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    monkeypatch.setitem(sys.modules, missing, None)
     result = start("--namespace=a")
     (line,) = result.output.splitlines()
-    assert result.exit_code == 1 and said in line and "pip install '.[operator]'" in line
+    assert result.exit_code == 1 and f"needs {missing}" in line and "pip install '.[operator]'" in line
 
 
 def test_a_bug_in_the_work_ends_the_process_with_a_failure(start, kubeconfig, monkeypatch, caplog):

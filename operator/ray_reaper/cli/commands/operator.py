@@ -1,15 +1,10 @@
 """`ray-reaper operator`."""
 
-import re
-from importlib import metadata
-
 import click
 
-from ray_reaper.cli.output.logs import FORMATS, configure_logs
+from ray_reaper.cli.output.logs import configure_logs, log_options
 from ray_reaper.cli.store_option import store_option
 
-# The package asks for less, so that it installs beside a launcher's old pins.
-_NEEDS = {"kubernetes": (37, 0), "kopf": (1, 45)}
 _EXAMPLES = """\b
 Examples:
   ray-reaper operator --namespace ray-reaper
@@ -42,20 +37,7 @@ Examples:
     type=click.IntRange(1),
     help="Deletes being checked and sent at once, over all policies. Default: 16 to 256, by cgroup limits.",
 )
-@click.option(
-    "--log-format",
-    type=click.Choice(list(FORMATS)),
-    default="text",
-    show_default=True,
-    help="For people, or JSON.",
-)
-@click.option(
-    "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-    default="info",
-    show_default=True,
-    help="Audit lines are logged at every level.",
-)
+@log_options
 def command(
     namespaces: tuple[str, ...],
     store: str | None,
@@ -76,10 +58,15 @@ def command(
         tenants = Tenants.parse(namespaces)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--namespace") from None
-    _check_versions()
     configure_logs(log_format, log_level)
 
-    from ray_reaper.controller.handlers import Operator
+    try:
+        from ray_reaper.controller.handlers import Operator
+    except ModuleNotFoundError as error:
+        fix = "use its image, or run pip install '.[operator]' in a clone"
+        raise click.ClickException(
+            f"the operator needs {error.name}, which is not installed: {fix}"
+        ) from None
     from ray_reaper.controller.kube.login import OperatorError
     from ray_reaper.controller.manager import OperatorConfig
     from ray_reaper.sweep.admission import cgroup
@@ -92,11 +79,3 @@ def command(
         Operator(settings, http_host, http_port).run()
     except OperatorError as error:
         raise click.ClickException(str(error)) from None
-
-
-def _check_versions() -> None:
-    for name, (major, minor) in _NEEDS.items():
-        found = next((each.version for each in metadata.distributions(name=name)), "none")
-        if [int(number) for number in re.findall(r"\d+", found)] < [major, minor]:
-            fix = "use its image, or run pip install '.[operator]' in a clone, in an environment of its own"
-            raise click.ClickException(f"the operator needs {name}>={major}.{minor}, and has {found}: {fix}")

@@ -87,7 +87,8 @@ def _write_aside(text: str, *, escapes: bool = False) -> None:
     try:
         _write(sys.stderr, text, escapes=escapes)
     except OSError:
-        _discard(sys.stderr)
+        # Not sent to the null device, where an audit line would seem to have been written.
+        sys.stderr = None
 
 
 def _write(stream: TextIO | None, text: str, *, escapes: bool = False) -> None:
