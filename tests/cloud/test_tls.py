@@ -18,7 +18,7 @@ from ray_reaper.cloud.errors import CloudError, NotFoundError, TransientError
 from ray_reaper.cloud.projects import ProjectsClient
 from ray_reaper.cloud.tls import CA_FILE, check_ca_file
 from ray_reaper.cloud.vertex import VertexClient
-from ray_reaper.controller.notify.webhook import post
+from ray_reaper.cloud.webhook import Webhooks
 from ray_reaper.sandbox.vertex import VertexServer
 from tests.support.private_ca import PrivateCA
 from tests.support.scene import policy
@@ -113,7 +113,7 @@ async def call_token_service(google):
 
 
 async def call_webhook(google):
-    if failure := await post(f"{google.url}/secret-path", {}, emulated=False):
+    if failure := await Webhooks(emulated=False).post(f"{google.url}/secret-path", {}):
         assert "secret-path" not in str(failure) and "127.0.0.1" not in str(failure)
         raise CloudError(failure.cause, failure.fix)
     assert google.seen == [("/secret-path", None)]

@@ -123,11 +123,10 @@ async def test_full_memory_is_said_in_the_sentence_and_a_condition(rig):
 
 
 @pytest.mark.parametrize("count", [230, 1100])
-async def test_every_newly_planned_cluster_is_named_or_counted(rig, count):
+async def test_every_newly_planned_cluster_is_named(rig, count):
     for number in range(count):
         rig.orphan(f"run-{number}")
     rig.kube.secrets["ray-reaper/hook"] = {"url": b"https://hooks.invalid/"}
     rig.apply(dryRun=True, notify=NOTIFY)
     await sleep(70)
-    (notice,) = rig.posts
-    assert len(notice["planned"]) + notice["omitted"] == count
+    assert len({each["name"] for notice in rig.posts for each in notice["planned"]}) == count

@@ -154,27 +154,14 @@ async def test_required_notice_is_sent_at_each_sweep_and_the_warning_starts_once
     assert 1500 <= rig.world.times("delete")[0] < 1600
 
 
-async def test_cluster_that_a_required_notice_only_counted_waits_for_one_that_names_it(rig):
-    for n in range(12):
+async def test_required_notice_names_every_cluster_in_the_first_sweep(rig):
+    for n in range(23):
         rig.headerless(f"lost-{n:02}")
-    notifying(rig, "slack", required=True, confirmations=1, limits={"maxNoHeader": 20})
+    notifying(rig, "slack", required=True, confirmations=1, limits={"maxNoHeader": 30})
     await sleep(30)
-    assert (condition(rig.policy, "Notified"), rig.world.deletes) == ("False NoticePending", [])
-    await sleep(60)
-    assert len(rig.world.deletes) == 10 and "sf-ray-lost-11 (" in rig.posts[1]["text"]
-    assert condition(rig.policy, "Notified") == "True Delivered"
-    await sleep(60)
-    assert len(rig.world.deletes) == 12
-
-
-async def test_notice_is_pending_no_longer_once_its_clusters_have_gone(rig):
-    for n in range(11):
-        rig.headerless(f"lost-{n:02}")
-    notifying(rig, "slack", required=True, limits={"maxNoHeader": 20})
-    await sleep(30)
-    rig.world.clusters.clear()
-    await sleep(60)
-    assert (len(rig.posts), condition(rig.policy, "Notified")) == (1, "True Delivered")
+    text = "".join(post["text"] for post in rig.posts)
+    assert [text.count(f"sf-ray-lost-{n:02} (") for n in range(23)] == [1] * 23
+    assert (condition(rig.policy, "Notified"), rig.world.deletes) == ("True Delivered", [])
 
 
 async def test_required_notice_of_a_dry_run_does_not_count_once_deletes_are_real(rig):

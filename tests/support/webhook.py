@@ -11,6 +11,7 @@ class Webhook:
         self.body = "ok"
         self.delay = 0.0
         self.redirect: str | None = None
+        self.first: list[Reply] = []  # answers to give, one each, before the usual one
         self.requests: list[Request] = []
 
     def __enter__(self):
@@ -29,6 +30,8 @@ class Webhook:
 
     def _answer(self, request: Request) -> Reply:
         self.requests.append(request)
+        if self.first:
+            return self.first.pop(0)
         if self.redirect:
             return Reply(307, headers={"Location": self.redirect}, delay=self.delay)
         return Reply(self.status, self.body, delay=self.delay)

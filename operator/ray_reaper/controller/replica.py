@@ -8,11 +8,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ray_reaper.cloud.webhook import Webhooks
 from ray_reaper.controller.http.metrics import Metrics
 from ray_reaper.controller.kube.api import Kube, Leases
 from ray_reaper.controller.kube.leader import Elector
 from ray_reaper.controller.manager import Manager, OperatorConfig
-from ray_reaper.controller.notify import webhook
 from ray_reaper.sweep.services import Cloud
 
 _RELEASE_TIMEOUT = 2.0
@@ -24,7 +24,7 @@ class Replica:
     ) -> None:
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._elector = Elector(leases, config.tenants.home, identity, cloud.now)
-        post = partial(webhook.post, emulated=bool(config.endpoints.vertex_emulator))
+        post = Webhooks(emulated=bool(config.endpoints.vertex_emulator)).post
         self._new_manager = partial(Manager, config, kube, cloud, self._elector.leading, metrics, post)
         self._metrics = metrics
         metrics.leader.set_function(self._elector.leading)

@@ -7,17 +7,16 @@ from collections.abc import Sequence
 from ray_reaper.api.policy import Notify, PolicySpec
 from ray_reaper.api.status import Reason
 from ray_reaper.controller.context import Context
-from ray_reaper.controller.notify.messages import Notice, as_json, for_slack
 from ray_reaper.controller.policies import Policy
 from ray_reaper.controller.reconcile.deletes import DeleteTracker
 from ray_reaper.controller.status import conditions
-from ray_reaper.controller.status.changes import Change, Kind
 from ray_reaper.controller.status.entries import EntryKey, key_of
 from ray_reaper.controller.status.transitions import has_current_plan
 from ray_reaper.controller.status.writer import StatusWriter
 from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.plan import Plan
+from ray_reaper.views.notices import Change, Kind, Notice, messages_of
 
 _LONGEST_DELAY_OF_A_WARNING = 10.0
 logger = logging.getLogger(__name__)
@@ -59,7 +58,6 @@ class NoticeSender:
         writer = self._writer
         async with self._sending:
             reminded = self._unnamed() if self._owes_reminder and has_current_plan(writer.status) else []
-            # First, so that they are named even if the rest can only be counted.
             changes = [*(Change(Kind.PLANNED, d.entry(), d.cluster.labels) for d in reminded), *writer.news]
             if not changes or not self._context.platform.leads(writer.ref):
                 return
@@ -82,8 +80,13 @@ class NoticeSender:
     async def _send(self, notify: Notify, changes: Sequence[Change]) -> set[EntryKey] | Failure:
         """Return the clusters that the delivered notice named as planned."""
         context, ref = self._context, self._writer.ref
-        notice = Notice(ref, self._writer.status.mode, changes, context.store, context.platform.has_kubectl)
+        mode, has_kubectl = self._writer.status.mode, context.platform.has_kubectl
+        notice = Notice(ref.namespace, ref.name, mode, changes, context.store, has_kubectl)
         if isinstance(url := await context.platform.webhook_url(ref.namespace, notify.secret_ref), Failure):
             return url
-        body, planned = for_slack(notice) if notify.format == "slack" else as_json(notice)
-        return await context.post(url, body) or planned
+        planned: set[EntryKey] = set()
+        for body, named in messages_of(notice, notify.format):
+            if failure := await context.post(url, body):
+                return failure
+            planned |= {key_of(c.entry) for c in named if c.entry and c.kind is Kind.PLANNED}
+        return planned

@@ -12,7 +12,6 @@ from ray_reaper.controller.context import Context
 from ray_reaper.controller.http.metrics import PolicyMetrics
 from ray_reaper.controller.status import conditions
 from ray_reaper.controller.status import transitions as statuses
-from ray_reaper.controller.status.changes import Change, Kind
 from ray_reaper.controller.status.entries import EntryKey, is_billing, key_of, unread_in_one_line
 from ray_reaper.controller.status.writer import StatusWriter
 from ray_reaper.core import windows
@@ -25,6 +24,7 @@ from ray_reaper.core.plan import Plan
 from ray_reaper.core.rules import Ruling
 from ray_reaper.sweep import audit
 from ray_reaper.sweep.delete import verify_gone
+from ray_reaper.views.notices import Change, Kind
 
 _RESUMED = "its delete was accepted before a restart or a change of leader"
 _QUEUED = "it is waiting for Vertex AI's rate limit, a delete slot or its second look"

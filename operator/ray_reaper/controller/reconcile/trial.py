@@ -6,7 +6,6 @@ from datetime import datetime
 
 from ray_reaper.api.status import Verdict
 from ray_reaper.controller.context import Context
-from ray_reaper.controller.status.changes import Change, Kind
 from ray_reaper.controller.status.transitions import with_trial
 from ray_reaper.controller.status.writer import StatusWriter
 from ray_reaper.core.cluster import RayCluster
@@ -18,6 +17,7 @@ from ray_reaper.core.trial.codec import load_trial
 from ray_reaper.core.trial.history import line_of, mark_of
 from ray_reaper.core.trial.progress import TrialEvent, after_answers, after_dry_run, end_trial, to_ask
 from ray_reaper.core.trial.state import TrialState
+from ray_reaper.views.notices import Change, Kind
 
 
 class TrialTracker:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from ray_reaper.api.status import PolicyStatus
+from ray_reaper.cloud.webhook import Webhooks
 from ray_reaper.controller.context import Context
 from ray_reaper.controller.http.metrics import Metrics, PolicyMetrics
 from ray_reaper.controller.kube.api import Json, PolicyRef
-from ray_reaper.controller.notify import webhook
 from ray_reaper.controller.policies import Halt, Policy, PolicyCache
 from ray_reaper.controller.reconcile.policy_sweep import PolicySweep
 from ray_reaper.controller.reconcile.reconciler import Reconciler, wind_down
@@ -64,7 +64,7 @@ class SweepRun:
         policies = PolicyCache(platform, tenants, self._endpoints, listener=self)
         # A file from `kubectl get` may have holds in a stalled policy's status.
         policies.more_holds = [held for manifest in self._files.manifests for held in manifest.holds()]
-        post = partial(webhook.post, emulated=bool(self._endpoints.vertex_emulator))
+        post = Webhooks(emulated=bool(self._endpoints.vertex_emulator)).post
         context = Context(platform, cloud, post, policies, cgroup.delete_slots(), store.url)
         try:
             await asyncio.gather(*map(self._open, self._stored.values()))

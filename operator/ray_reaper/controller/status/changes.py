@@ -1,10 +1,8 @@
 """What is news between one status and the next, for events and notices. Nothing is told twice."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import StrEnum
+from collections.abc import Iterator, Sequence
 
-from ray_reaper.api.status import Condition, Entry, Mode, PolicyStatus, Reason
+from ray_reaper.api.status import Condition, Mode, PolicyStatus, Reason
 from ray_reaper.api.values.text import counted, some_of
 from ray_reaper.controller.kube.api import Event
 from ray_reaper.controller.status import conditions
@@ -16,26 +14,9 @@ from ray_reaper.controller.status.entries import (
     name_of,
 )
 from ray_reaper.core.scope.fairness import in_turns
+from ray_reaper.views.notices import CLUSTER_KINDS, Change, Kind
 
 _MOST_EVENTS_OF_A_KIND = 10
-
-
-class Kind(StrEnum):
-    PLANNED = "Planned"
-    REAPED = "Reaped"
-    STILL_BILLING = "StillBilling"
-    USED_AGAIN = "UsedAgain"
-    BREAKER_TRIPPED = "TooManyUnknown"
-
-
-CLUSTER_KINDS = (Kind.USED_AGAIN, Kind.PLANNED, Kind.REAPED, Kind.STILL_BILLING)
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    kind: Kind
-    entry: Entry | None = None  # of the cluster concerned; the breaker has none
-    labels: Mapping[str, str] = field(default_factory=dict)  # the cluster's, which say whose it is
 
 
 def changes_between(last: PolicyStatus, new: PolicyStatus) -> list[Change]:

@@ -9,10 +9,10 @@ from ray_reaper.api.values.text import one_line, some_of
 from ray_reaper.api.values.times import format_time
 from ray_reaper.controller.platform import Pause
 from ray_reaper.controller.policies import Halt
-from ray_reaper.controller.status.causes import clusters_by_cause
 from ray_reaper.controller.status.entries import EntryKey, is_billing, key_of, name_of
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.evidence.failure import Failure
+from ray_reaper.views.causes import clusters_by_cause
 
 READY = "Ready"
 RECONCILING = "Reconciling"

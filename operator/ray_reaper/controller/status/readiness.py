@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from ray_reaper.api.status import Condition, Reason
 from ray_reaper.api.values.text import counted
-from ray_reaper.controller.status.causes import clusters_by_cause, locations_by_cause
 from ray_reaper.controller.status.conditions import (
     IDLE_PROBE,
     NOTICE_PENDING,
@@ -23,6 +22,7 @@ from ray_reaper.controller.status.entries import name_of
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.memory.capacity import CAPACITY
 from ray_reaper.core.plan import Plan
+from ray_reaper.views.causes import clusters_by_cause, locations_by_cause
 
 ALL_SKIPPED = "no location was read: in each, the Vertex AI API is off or the region is not allowed"
 

@@ -11,10 +11,11 @@ from ray_reaper.controller.context import Context
 from ray_reaper.controller.http.metrics import PolicyMetrics
 from ray_reaper.controller.kube.api import ConflictError, Event, Json, KubeError, PolicyRef
 from ray_reaper.controller.status import transitions as statuses
-from ray_reaper.controller.status.changes import Change, changes_between, events_of, policy_events
+from ray_reaper.controller.status.changes import changes_between, events_of, policy_events
 from ray_reaper.controller.status.codec import read_status, room_for_status, write_status
 from ray_reaper.controller.status.conditions import Observations
 from ray_reaper.controller.status.entries import key_of
+from ray_reaper.views.notices import Change
 
 _BETWEEN_WRITES = 0.2
 _LONGEST_PAUSE = 10.0

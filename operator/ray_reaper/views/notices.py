@@ -1,0 +1,185 @@
+"""The wording of a notice, as plain JSON and for chat, in as many messages as it takes to name everything."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple
+
+from ray_reaper.api.status import Entry, Mode, Verdict
+from ray_reaper.api.values.text import one_line
+from ray_reaper.core.scope.fairness import in_turns
+
+
+class Kind(StrEnum):
+    PLANNED = "Planned"
+    REAPED = "Reaped"
+    STILL_BILLING = "StillBilling"
+    USED_AGAIN = "UsedAgain"
+    BREAKER_TRIPPED = "TooManyUnknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    kind: Kind
+    entry: Entry | None = None  # of the cluster concerned; the breaker has none
+    labels: Mapping[str, str] = field(default_factory=dict)  # the cluster's, which say whose it is
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    namespace: str
+    name: str  # the policy's
+    mode: Mode | None
+    changes: Sequence[Change]  # oldest first
+    store: str | None  # with one, an owner can keep a cluster
+    has_kubectl: bool
+
+    @property
+    def policy(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Message(NamedTuple):
+    body: dict[str, Any]
+    changes: list[Change]  # exactly those that it names
+
+
+# Planned clusters come first, since their owners have a deadline.
+CLUSTER_KINDS = (Kind.PLANNED, Kind.USED_AGAIN, Kind.REAPED, Kind.STILL_BILLING)
+_Groups = Mapping[Kind, Sequence[tuple[Entry, Change]]]
+
+_MOST_IN_JSON = 100
+_KEYS = {
+    Kind.PLANNED: "planned",
+    Kind.REAPED: "reaped",
+    Kind.STILL_BILLING: "stillBilling",
+    Kind.USED_AGAIN: "usedAgain",
+}
+
+# Slack splits a message at about 4,000 characters. Sizes are in bytes, which no way of counting exceeds.
+# The parts' limits leave room for the fixed words, so that any one cluster fits in a message.
+_MESSAGE_BYTES = 3950
+_NAME_BYTES, _SENTENCE_BYTES, _LABELS_BYTES, _COMMAND_BYTES = 350, 900, 800, 1100
+_TITLES = {
+    Kind.PLANNED: "Newly planned",
+    Kind.USED_AGAIN: "Used again after a dry run would have deleted it",
+    Kind.REAPED: "Reaped",
+    Kind.STILL_BILLING: "Still billing",
+}
+_ASIDES = {Mode.DRY_RUN: " (dry run: nothing is deleted)", Mode.PAUSED: " (paused: no delete starts)"}
+_BREAKER = (
+    "So many clusters have no header, or a lapsed lease, that the evidence may be wrong. None such is reaped."
+)
+# Where a chat would see a mention, an entity, a scheme or a host name. A zero-width space there breaks each.
+_LIVE_TEXT = re.compile(r"(?<=[@#&])|(?<=:)(?=\S)|(?<=\w\.)(?=[^\W\d])")
+# Look-alikes need no decoding, so they read the same in every chat. A command must stay exact.
+_LOOKALIKES = str.maketrans("<>`", "‹›'")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def messages_of(notice: Notice, format: Literal["slack", "json"]) -> list[Message]:
+    """Name each cluster once. A change that a later one of the same cluster replaces is in no message."""
+    breaker = [change for change in notice.changes if change.kind is Kind.BREAKER_TRIPPED]
+    word = _for_chat if format == "slack" else _as_json
+    return list(word(notice, _grouped(notice.changes), breaker)) if notice.changes else []
+
+
+def _grouped(changes: Sequence[Change]) -> _Groups:
+    """Return each cluster under the last thing that happened to it. A use after a dry run is always told."""
+    latest = {
+        (entry.project, entry.region, entry.name, entry.create_time, c.kind is Kind.USED_AGAIN): (entry, c)
+        for c in changes
+        if (entry := c.entry)
+    }
+    groups = {kind: [each for each in latest.values() if each[1].kind is kind] for kind in CLUSTER_KINDS}
+    return {kind: in_turns(group, lambda each: each[0].project) for kind, group in groups.items()}
+
+
+def _as_json(notice: Notice, groups: _Groups, breaker: list[Change]) -> Iterator[Message]:
+    def item(entry: Entry, change: Change) -> dict[str, Any]:
+        commands = _commands(notice, entry) if change.kind is Kind.PLANNED else {}
+        return {**entry.to_json(), "labels": dict(change.labels), **commands}
+
+    for start in range(0, max(1, *map(len, groups.values())), _MOST_IN_JSON):
+        page = {kind: group[start : start + _MOST_IN_JSON] for kind, group in groups.items()}
+        body = {
+            "policy": notice.policy,
+            "mode": notice.mode,
+            **{key: [item(*each) for each in page[kind]] for kind, key in _KEYS.items()},
+            "omitted": 0,
+            "breakerTripped": bool(breaker),
+        }
+        yield Message(body, [*breaker, *(change for group in page.values() for _, change in group)])
+        breaker = []
+
+
+def _for_chat(notice: Notice, groups: _Groups, breaker: list[Change]) -> Iterator[Message]:
+    """Send no field but `text`, since Google Chat refuses any other."""
+    aside = _ASIDES.get(notice.mode, "") if notice.mode else ""
+    heading = f"*ray-reaper* {_inert(notice.policy, _NAME_BYTES)}{aside}"
+    text, named = f"{heading}\n*Breaker tripped.* {_BREAKER}" if breaker else heading, list(breaker)
+    for kind, group in groups.items():
+        for index, (entry, change) in enumerate(group):
+            title = f"\n*{_TITLES[kind]}* ({len(group)}{', continued' if index else ''})"
+            item = _item_for_chat(notice, entry, change)
+            longer = text + (item if index else title + item)
+            if len(longer.encode()) > _MESSAGE_BYTES:
+                yield Message({"text": text}, named)
+                longer, named = heading + title + item, []
+            text = longer
+            named.append(change)
+    yield Message({"text": text}, named)
+
+
+def _item_for_chat(notice: Notice, entry: Entry, change: Change) -> str:
+    cost = f", about ${entry.hourly_cost}/h" if entry.hourly_cost else ""
+    name = _inert(f"{entry.name} ({entry.project}, {entry.region}{cost})", _NAME_BYTES)
+    item = f"\n• {name}: {_inert(entry.message, _SENTENCE_BYTES)}"
+    if labels := ", ".join(map("=".join, sorted(change.labels.items()))):
+        item += f"\n    Labels: {_inert(labels, _LABELS_BYTES)}"
+    if change.kind is Kind.PLANNED:
+        item += f"\n    {_when(entry, notice.mode)}.{_way_out(notice, entry)}"
+    return item
+
+
+def _commands(notice: Notice, entry: Entry) -> dict[str, str]:
+    # Vertex AI allows no other character. Should one come, the glob still matches, and no shell sees it.
+    name, commands = re.sub("[^a-z0-9-]", "?", entry.name), {}
+    if notice.has_kubectl:
+        hold = {"name": name, "project": entry.project, "region": entry.region}
+        patch = json.dumps([{"op": "add", "path": "/spec/holds/-", "value": hold}], separators=(",", ":"))
+        target = f"-n {notice.namespace} patch rayreappolicy {notice.name}"
+        commands["holdCommand"] = f"kubectl {target} --type=json -p {shlex.quote(patch)}"
+    if notice.store:
+        place = "--project", entry.project, "--region", entry.region
+        commands["keepCommand"] = shlex.join(
+            ("ray-reaper", "keep", name, *place, "--for", "1d", "--store", notice.store)
+        )
+    return commands
+
+
+def _way_out(notice: Notice, entry: Entry) -> str:
+    """Offer one command, and `keep` if there is a store, since it needs no right in Kubernetes."""
+    commands = _commands(notice, entry)
+    for verb in ("keep", "hold"):
+        command = commands.get(f"{verb}Command", "").translate(_ENTITIES)
+        # A command that was cut or altered could act on something else, so it is shown whole or not at all.
+        if command.isprintable() and "`" not in command and 0 < len(command.encode()) <= _COMMAND_BYTES:
+            return f" To {verb} it: `{command}`"
+    return ""
+
+
+def _when(entry: Entry, mode: Mode | None) -> str:
+    verb = "Goes" if mode is Mode.ENFORCE else "Would go"
+    if entry.verdict is Verdict.REAP:
+        return f"{verb} now"
+    return f"{verb} at {entry.reap_at}" if entry.reap_at else f"{verb} in a later sweep"
+
+
+def _inert(text: str, most_bytes: int) -> str:
+    """Return text that mentions nobody and links to nothing, so that nothing unfurls either."""
+    data = _LIVE_TEXT.sub("\u200b", one_line(text, most_bytes)).translate(_LOOKALIKES).encode()
+    return data[:most_bytes].decode(errors="ignore") + ("…" if len(data) > most_bytes else "")
