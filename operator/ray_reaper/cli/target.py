@@ -77,7 +77,7 @@ def load_target(flags: Flags, overrides: Mapping[str, Any] | None = None) -> Tar
                 f"its {field} belongs to one project, so it cannot go with {_SCOPE_FLAGS}: "
                 "run the command once for each project"
             )
-        spec = PolicySpec.parse(_overlaid(_with_places(raw, where), changes))
+        spec = chosen.spec(lambda raw: _overlaid(_with_places(raw, where), changes))
     return Target(spec, flags.store, chosen.full_name, manifests)
 
 

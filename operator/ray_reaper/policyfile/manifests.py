@@ -1,7 +1,7 @@
 """Finding the policies in a file, among whatever else it holds."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -13,6 +13,7 @@ from ray_reaper.api.status import StoredHold
 from ray_reaper.api.values.text import one_line, quoted, some_of
 from ray_reaper.core.holds import BindingHold, binding_holds
 from ray_reaper.core.scope.reach import EVERYWHERE
+from ray_reaper.policyfile.applied import spec_of
 from ray_reaper.policyfile.documents import read_documents
 
 _HEAD = f"start it with apiVersion: {API_VERSION} and kind: {KIND}, and put the fields under spec"
@@ -56,6 +57,11 @@ class Manifest:
             raise PolicyError("spec: is required, as a mapping with at least project and regions")
         return self._part("spec")
 
+    def spec(self, edit: Callable[[Any], object] = lambda raw: raw) -> PolicySpec:
+        """Return the spec as the operator would take it, or raise PolicyError."""
+        self.raw_spec()
+        return spec_of(self.body, edit)
+
     def check_name(self) -> None:
         """Raise PolicyError unless Kubernetes would take the name."""
         name = self._part("metadata").get("name")
@@ -75,7 +81,7 @@ class Manifest:
         generation = self._part("metadata").get("generation")
         if status.get("mode") and status.get("observedGeneration") == generation:
             with suppress(PolicyError):
-                PolicySpec.parse(self.raw_spec())
+                self.spec()
                 stored = []
         return binding_holds(self.full_name, self.body.get("spec"), stored, EVERYWHERE)
 

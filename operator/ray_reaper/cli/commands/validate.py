@@ -76,7 +76,7 @@ def _check_file(file: str) -> Iterator[_Finding]:
 
 def _check(file: str, manifest: Manifest, uses_of_name: int) -> _Finding:
     try:
-        spec = PolicySpec.parse(manifest.raw_spec())
+        spec = manifest.spec()
         manifest.check_name()
         if uses_of_name > 1:
             raise PolicyError(
