@@ -8,8 +8,6 @@ spec:
   regions: [us-central1, us-east4]
   registry:
     dataset: scale_forecasting
-    # A job id that was handed out and never launched would keep its cluster for ever.
-    ignoredJobStatuses: [EMITTED]
   minAge: 30m
   # A killed launcher leaves its row RUNNING for ever; this catches its cluster.
   idleTTL: 2h

@@ -528,6 +528,15 @@ spec:
                       properties:
                         terminalStatuses:
                           not: {}
+                - anyOf:
+                  - properties:
+                      ignoredJobStatuses:
+                        enum:
+                        - any value that is not blank, or no such field
+                  - not:
+                      properties:
+                        ignoredJobStatuses:
+                          not: {}
                 required:
                 - dataset
                 type: object
@@ -681,9 +690,8 @@ spec:
                     nullable: true
                     type: array
                   ignoredJobStatuses:
-                    description: Statuses of a job that never launched, such as EMITTED. Its row is ignored once
-                      it is minAge old.
-                    default: []
+                    description: 'Statuses of a job that never launched. Its row is ignored once it is minAge old.
+                      Default: EMITTED if the jobs table is run_jobs, and otherwise none.'
                     items:
                       maxLength: 96
                       type: string
@@ -692,6 +700,7 @@ spec:
                         rule: size(self.trim()) <= 64 && self.trim().matches("^.+$")
                     maxItems: 32
                     type: array
+                    nullable: true
               selector:
                 description: Which Ray clusters this policy manages.
                 allOf:
@@ -1033,10 +1042,10 @@ spec:
                       '
                     type: string
                   required:
-                    description: Start warnBefore only once the webhook has taken a notice that names the cluster.
-                    default: false
-                    nullable: true
+                    description: 'Start warnBefore only once the webhook has taken a notice that names the cluster.
+                      Default: true if warnBefore is above zero.'
                     type: boolean
+                    nullable: true
               prices:
                 description: US dollars an hour for a type of machine, accelerator or disk (one GiB), in place of
                   the built-in price.

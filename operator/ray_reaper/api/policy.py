@@ -84,8 +84,10 @@ class Notify(Section):
 
     secret_ref: SecretRef = Field(description="Where the webhook's URL is kept.")
     format: fields.MessageFormat = Field("slack", description="The shape of the message: slack or json.")
-    required: StrictBool = Field(
-        False, description="Start warnBefore only once the webhook has taken a notice that names the cluster."
+    required: StrictBool | None = Field(
+        None,
+        description="Start warnBefore only once the webhook has taken a notice that names the cluster. "
+        "Default: true if warnBefore is above zero.",
     )
 
 

@@ -33,7 +33,7 @@ def _not_ignored(statuses: str) -> dict[str, str]:
 
 class Registry(Section):
     schema_extra: ClassVar[Schema] = {RULES: [_not_ignored("liveStatuses"), _not_ignored("terminalStatuses")]}
-    may_be_null = ("liveStatuses", "ignoredJobStatuses")
+    may_be_null = ("liveStatuses",)
 
     dataset: fields.Dataset = Field(description="The BigQuery dataset.")
     project: places.Project | None = Field(
@@ -55,11 +55,11 @@ class Registry(Section):
         max_length=32,
         description="Statuses of a run that has ended. A status in neither list keeps the cluster.",
     )
-    ignored_job_statuses: tuple[fields.RunStatus, ...] = Field(
-        (),
+    ignored_job_statuses: tuple[fields.RunStatus, ...] | None = Field(
+        None,
         max_length=32,
-        description="Statuses of a job that never launched, such as EMITTED. "
-        "Its row is ignored once it is minAge old.",
+        description="Statuses of a job that never launched. Its row is ignored once it is minAge old. "
+        "Default: EMITTED if the jobs table is run_jobs, and otherwise none.",
     )
 
     @model_validator(mode="after")
@@ -67,12 +67,20 @@ class Registry(Section):
         lists = {
             "liveStatuses": self.live_statuses,
             "terminalStatuses": self.terminal_statuses,
-            "ignoredJobStatuses": self.ignored_job_statuses,
+            "ignoredJobStatuses": self.ignored_job_statuses or (),
         }
         for one, other in combinations(lists, 2):
             if both := sorted(set(lists[one]) & set(lists[other])):
                 raise ValueError(f"{both[0]} is in {one} and in {other}: take it out of one")
         return self
+
+    @property
+    def unlaunched_statuses(self) -> tuple[str, ...]:
+        """ignoredJobStatuses, with its default filled in."""
+        if self.ignored_job_statuses is not None:
+            return self.ignored_job_statuses
+        is_listed = "EMITTED" in self.live_statuses + self.terminal_statuses
+        return ("EMITTED",) if self.jobs_table in (None, "run_jobs") and not is_listed else ()
 
     def is_live(self, status: str | None) -> bool:
         """Whether a row with this status needs its cluster. STAGED is a run that is yet to start."""

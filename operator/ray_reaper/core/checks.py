@@ -7,7 +7,7 @@ from functools import lru_cache
 from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.text import one_line
 from ray_reaper.core import sentences as say
-from ray_reaper.core.evidence.activity import Busy, Idle, Unclear
+from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.lease import Standing
@@ -101,12 +101,7 @@ def _lease_is(standing: Standing, case: Case) -> str | None:
 def _lease_lets_go(case: Case) -> bool:
     # Where both a lease and a run speak for a cluster, maxTTL runs from the later end that is known.
     run_is_recent = case.finished and case.runs and case.runs.ended_at and not _max_ttl_passed(case)
-    return case.lease_ended and not (lease_within_ttl(case) or run_is_recent or _ray_holds(case))
-
-
-def _ray_holds(case: Case) -> bool:
-    """Return whether Ray has work, or may have, although the launcher is known to be done."""
-    return isinstance(case.activity, Busy | Unclear) or case.may_still_be_busy
+    return case.lease_ended and not (lease_within_ttl(case) or run_is_recent or case.ray_objects)
 
 
 def _may_go_once_finished(case: Case) -> bool:
@@ -122,7 +117,7 @@ def run_finished(case: Case) -> str | None:
     if not (case.finished and _may_go_once_finished(case) and _max_ttl_passed(case)):
         return None
     # Past maxAge a lease that is held or unknown no longer keeps it, but the run's end is still no proof.
-    if _ray_holds(case) or (case.lease and case.lease.ended_for is None) or lease_within_ttl(case):
+    if case.ray_objects or (case.lease and case.lease.ended_for is None) or lease_within_ttl(case):
         return None
     return say.finished_run(case)
 
@@ -131,7 +126,14 @@ def max_age_exceeded(case: Case) -> str | None:
     if not case.past_max_age:
         return None
     assert case.age is not None and case.spec.max_age is not None
-    return f"it is {format_duration(case.age)} old, past maxAge {format_duration(case.spec.max_age)}"
+    old = f"it is {format_duration(case.age)} old, past maxAge {format_duration(case.spec.max_age)}"
+    if isinstance(case.activity, Busy):
+        return f"{old}; the delete ends running work: {case.activity.summary(3)}"
+    if case.ray_objects:
+        return f"{old}; the delete may end running work"
+    if case.lease and case.lease.renewed:
+        return f"{old}; its launcher is still running, since {case.lease.sentence}"
+    return old
 
 
 def busy(case: Case) -> str | None:
@@ -158,6 +160,9 @@ def finished_within_ttl(case: Case) -> str | None:
 def idle(case: Case) -> str | None:
     ttl, since = case.spec.idle_ttl, case.idle_since
     if not case.old_enough or ttl is None or since is None or case.now - since < ttl:
+        return None
+    # An update may be an owner adding machines, which shows only once it has ended.
+    if case.cluster.state != "RUNNING":
         return None
     header = f", although {say.row_status(case.runs.live)}" if case.runs and case.runs.live else ""
     idle = format_duration(case.now - since)
@@ -212,7 +217,10 @@ def too_young(case: Case) -> str | None:
 
 
 def ray_unreachable(case: Case) -> str | None:
-    if not (_ray_holds(case) or case.ray_can_be_asked) or isinstance(case.activity, Idle):
+    """Fits only where the verdict waits for Ray: for idle time, or to lift its objection to a delete."""
+    for_idle_time = case.spec.idle_ttl and case.cluster.may_run_ray and not isinstance(case.activity, Idle)
+    otherwise_reaped = case.lease_ended or (case.runs and not header_may_yet_come(case))
+    if not (for_idle_time or (case.ray_objects and otherwise_reaped)):
         return None
     cause = f": {one_line(case.activity.cause, 160)}" if isinstance(case.activity, Failure) else ""
     doubt = (
@@ -230,6 +238,8 @@ def within_ttl(case: Case) -> str | None:
         ttl = f"idleTTL {format_duration(spec.idle_ttl)}"
         if case.idle_since == case.overflowed_at:
             return f"Ray is idle, but the memory was full or lost {idle} ago, so {ttl} counts from then"
+        if case.now - case.idle_since >= spec.idle_ttl:
+            return f"Ray has been idle for {idle}, but the cluster is {one_line(case.cluster.state, 32)}"
         return f"Ray has been idle for {idle}, under {ttl}"
     if case.runs and (end := case.runs.lookalike_end) and spec.max_ttl and case.now - end < spec.max_ttl:
         return f"a run whose id folds to its own ended {say.ago(end, case)}, under maxTTL"

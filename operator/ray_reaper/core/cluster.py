@@ -57,6 +57,11 @@ class RayCluster:
     def project_number(self) -> str:
         return self.resource_name.removeprefix("projects/").partition("/")[0]
 
+    @property
+    def may_run_ray(self) -> bool:
+        """Whether there can be a Ray to ask. A state that we do not know counts as one that has."""
+        return self.is_ray and self.state not in ("PROVISIONING", "STOPPING", "ERROR")
+
     def is_newer_than(self, other: "RayCluster") -> bool:
         return bool(self.create_time and other.create_time and self.create_time > other.create_time)
 

@@ -139,7 +139,7 @@ def _changes(case: Case) -> Iterator[_Change]:
         yield "its run ends", _run_ended
     if case.runs and case.runs.table_is_empty:
         yield "the registry gets its first row", _registry_in_use
-    if case.ray_can_be_asked and not isinstance(case.activity, Idle):
+    if case.cluster.may_run_ray and case.activity and not isinstance(case.activity, Idle):
         yield "Ray's work ends" if isinstance(case.activity, Busy) else "Ray reports idle", _ray_idle
 
 

@@ -11,6 +11,7 @@ from ray_reaper.core.cluster import Identity
 from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.activity import Activity, Busy, Idle, Unclear
 from ray_reaper.core.evidence.case import Case
+from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.holds import Holds
 from ray_reaper.core.rules import LiftedBy, Ruling, unread_source
 from ray_reaper.core.scope.projects import Project
@@ -90,7 +91,8 @@ def why_not_delete(snapshot: Snapshot) -> Refusal | None:
     if intent.forces:
         return None
     if why := (_not_lifted(intent, fresh) if intent.drains else _disagreement(planned, fresh)):
-        return Refusal(why, unread_source(fresh))
+        silent = fresh.reap and isinstance(fresh.case.activity, Failure)
+        return Refusal(why, "ray" if silent else unread_source(fresh))
     if not windows.is_open(fresh.case.spec.windows, fresh.case.now):
         return Refusal("the window closed", "")
     return None
@@ -149,14 +151,15 @@ def ray_objection(intent: Intent, activity: Activity | None) -> str | None:
 def _disagreement(planned: Ruling, fresh: Ruling) -> str | None:
     if not fresh.reap or fresh.reason is not planned.reason:
         return f"a second look found {fresh.reason}: {fresh.message}"
+    # One silence is too few. A command deletes after two, and the operator after its confirmations.
+    fell_silent = isinstance(planned.case.activity, Idle) and not isinstance(fresh.case.activity, Idle)
+    if fell_silent and fresh.reason is not Reason.MAX_AGE_EXCEEDED:
+        return "Ray said that it was idle, and gave no usable answer to the second look"
     if fresh.inferred and not planned.inferred:
         # A proven verdict skips the confirmations, so without its proof this one has had none.
         return "a second look no longer found proof that its run has ended"
-    idle_no_more = isinstance(planned.case.activity, Idle) and not isinstance(fresh.case.activity, Idle)
-    if idle_no_more and fresh.reason is Reason.LEASE_LAPSED:
-        return "Ray no longer says that it is idle, which had exempted it from limits.maxLapsed"
-    if fresh.case.cluster.state == "RUNNING" != planned.case.cluster.state:
-        return "it has entered RUNNING since the plan, and Ray was not asked"
+    if fresh.case.cluster.may_run_ray and fresh.case.activity is None:
+        return f"it has become {one_line(fresh.case.cluster.state, 32)} since the plan, and Ray was not asked"
     return None
 
 
@@ -173,7 +176,7 @@ def why_not_remove(intent: Intent, decision: Decision, activity: Activity | None
     case, ruling = decision.ruling.case, decision.ruling
     if why := _untouchable(intent, ruling):
         return why
-    if intent.drains and case.cluster.state != "RUNNING":
+    if intent.drains and not case.cluster.may_run_ray:
         return (
             f"it is {one_line(case.cluster.state, 32)}, so Ray cannot say that it is idle: leave out --drain"
         )

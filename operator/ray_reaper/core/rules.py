@@ -34,7 +34,7 @@ class Rule:
     needs: str = ""  # "registry", "store" or "lease", if it can fit only with one
     lifted_by: LiftedBy = LiftedBy.DRAIN
     unread: str = ""  # the source for want of whose answer it keeps the cluster
-    needs_ray: bool = True  # if not, Ray is not asked about a cluster that it fits
+    needs_ray: bool = True  # if not, a command need not ask Ray about a cluster that it fits
 
 
 def _keep(reason: Reason, check: Check, when: str, needs: str = "", **traits: Any) -> Rule:
@@ -109,10 +109,11 @@ class Ruling:
 
     @property
     def inferred(self) -> bool:
-        """Whether this is a Reap that rests on anything less than proof that the launcher is done."""
+        """Whether this is a Reap that rests on anything less than proof that the cluster is done with."""
         runs = self.case.runs
         run_ended = self.reason is Reason.RUN_FINISHED and runs is not None and runs.proven
-        return self.reap and not (run_ended or self.reason is Reason.LEASE_RELEASED)
+        launcher_is_done = run_ended or self.reason is Reason.LEASE_RELEASED
+        return self.reap and (not launcher_is_done or self.case.ray_may_yet_answer)
 
 
 @cache
@@ -131,7 +132,8 @@ def judge(case: Case) -> Ruling:
     has_registry, has_lease = case.spec.registry is not None, case.lease is not None
     for rule in _rules_for(registry=has_registry, store=case.store_failure is not None, lease=has_lease):
         if (message := rule.check(case)) is not None:
-            if isinstance(case.activity, Failure) and rule.reason is not Reason.RAY_UNREACHABLE:
+            matters = rule.verdict is Verdict.REAP or (case.spec.idle_ttl and rule.needs_ray)
+            if matters and isinstance(case.activity, Failure) and rule.reason is not Reason.RAY_UNREACHABLE:
                 message += "; Ray gave no usable answer"
             return Ruling(case, rule, message)
     raise AssertionError(f"no rule fits {case.cluster.name}")
@@ -151,6 +153,7 @@ def needs_registry(case: Case) -> bool:
 
 
 def needs_ray(case: Case) -> bool:
-    """Return whether Ray's answer could change the verdict, now or by moving the start of idleness."""
-    undecided = case.ray_can_be_asked and not any(rule.check(case) for rule in _BEFORE_RAY)
-    return undecided and (case.finished or case.lease_ended or not case.past_max_age)
+    """Return whether a caller that remembers nothing must ask Ray. It may skip what it would keep anyway."""
+    if not case.cluster.may_run_ray or any(rule.check(case) for rule in _BEFORE_RAY):
+        return False
+    return bool(case.spec.idle_ttl) or judge(replace(case, activity=Idle())).reap

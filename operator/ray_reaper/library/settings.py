@@ -29,13 +29,13 @@ class SettingsLike(Protocol):
 class Settings:
     """A project, the BigQuery dataset that holds its registry, and the region to sweep by default.
 
-    A job row with one of `ignored_job_statuses`, such as EMITTED, is ignored once it is past the age floor.
+    A job row with one of `ignored_job_statuses` is ignored once it is past the age floor.
     """
 
     project_id: str
     dataset_id: str = _DEFAULT_DATASET
     region: str = _DEFAULT_REGION
-    ignored_job_statuses: Sequence[str] = ()
+    ignored_job_statuses: Sequence[str] = ("EMITTED",)
 
     @property
     def registry_dataset_id(self) -> str:

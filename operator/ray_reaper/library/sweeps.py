@@ -130,7 +130,7 @@ def _spec(settings: SettingsLike | None, regions: Sequence[str] | None, min_age_
     settings = Settings.resolve() if settings is None else settings
     registry: dict[str, object] = {"dataset": settings.registry_dataset_id}
     # A launcher's own settings class need not have this field.
-    if ignored := getattr(settings, "ignored_job_statuses", ()):
+    if (ignored := getattr(settings, "ignored_job_statuses", None)) is not None:
         registry["ignoredJobStatuses"] = [ignored] if isinstance(ignored, str) else list(ignored)
     regions = regions or [settings.region]
     names = regions.split(",") if isinstance(regions, str) else list(regions)

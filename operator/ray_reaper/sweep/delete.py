@@ -43,7 +43,7 @@ class Deleter:
 
     def __init__(self, cloud: Cloud, spec: PolicySpec, host: SweepHost, observer: DeleteObserver) -> None:
         self._cloud, self._spec, self._host, self._observer = cloud, spec, host, observer
-        self._sources = sources_for_second_look(cloud, spec, host.intent)
+        self._sources = sources_for_second_look(cloud, spec)
         self._queues: dict[Location, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def delete(self, decision: Decision) -> None:

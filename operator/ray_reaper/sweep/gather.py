@@ -12,7 +12,6 @@ from ray_reaper.core.cluster import Identity, RayCluster
 from ray_reaper.core.evidence.activity import Activity
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.facts import Facts
-from ray_reaper.core.gate import Intent
 from ray_reaper.core.holds import Holds
 from ray_reaper.core.rules import needs_ray, needs_registry
 from ray_reaper.sweep.places import PlaceSource
@@ -34,21 +33,24 @@ async def gather_evidence(sources: Sequence[Source], cases: Sequence[Case], fact
     return facts
 
 
-def sources_for_plan(cloud: Cloud, spec: PolicySpec, others: Holds) -> list[Source]:
+def sources_for_plan(cloud: Cloud, spec: PolicySpec, others: Holds, remembers: bool) -> list[Source]:
     return [
         *([PlaceSource.for_plan(cloud)] if spec.holds or others else []),
         *_records(cloud, spec),
-        *([RaySource(cloud, needs_ray, cloud.ask_rays)] if spec.idle_ttl or spec.leases else []),
+        RaySource(cloud, _has_ray if remembers else needs_ray, cloud.ask_rays),
     ]
 
 
-def sources_for_second_look(cloud: Cloud, spec: PolicySpec, intent: Intent) -> list[Source]:
+def sources_for_second_look(cloud: Cloud, spec: PolicySpec) -> list[Source]:
     async def at_once(clusters: Sequence[RayCluster]) -> dict[Identity, Activity]:
         # Delete slots bound these. In the sweeps' queue, dashboards that hang would starve every delete.
         return {cluster.identity: await cloud.ask_ray(cluster) for cluster in clusters}
 
-    wanted = (lambda case: case.cluster.state == "RUNNING") if intent.asks_ray else needs_ray
-    return [PlaceSource.for_second_look(cloud), *_records(cloud, spec), RaySource(cloud, wanted, at_once)]
+    return [PlaceSource.for_second_look(cloud), *_records(cloud, spec), RaySource(cloud, _has_ray, at_once)]
+
+
+def _has_ray(case: Case) -> bool:
+    return case.cluster.may_run_ray
 
 
 def _records(cloud: Cloud, spec: PolicySpec) -> list[Source]:

@@ -28,7 +28,7 @@ async def sweep(cloud: Cloud, spec: PolicySpec, host: SweepHost, observer: Delet
     facts = await host.inventory.list_clusters(cloud, spec, found)
 
     # One source after another, because each answer can settle a cluster and save asking the next.
-    for source in sources_for_plan(cloud, spec, host.holds()):
+    for source in sources_for_plan(cloud, spec, host.holds(), await host.recall() is not None):
         cases = open_cases(spec, facts, host.holds())
         facts = await gather_evidence([source], await compute(facts, partial(list, cases)), facts)
 

@@ -71,7 +71,7 @@ def command(flags: Flags, idle: bool, output: str) -> None:
 
 async def _with_activity(cloud: Cloud, facts: Facts) -> Facts:
     """Ask every running cluster. A sweep stops after two minutes, but an inventory must be whole."""
-    running = [cluster for cluster in facts.resources if cluster.is_ray and cluster.state == "RUNNING"]
+    running = [cluster for cluster in facts.resources if cluster.may_run_ray]
     answers: dict[Identity, Activity] = {}
     waiting = iter(running)
 

@@ -82,7 +82,7 @@ def check_store(plan: Plan, url: str | None) -> Iterator[Check]:
 
 async def check_dashboards(cloud: Cloud, plan: Plan) -> list[Check]:
     ours = (decision.cluster for decision in plan.decisions if decision.reason is not Reason.OTHER_REGISTRY)
-    running = [cluster for cluster in ours if cluster.state == "RUNNING"]
+    running = [cluster for cluster in ours if cluster.may_run_ray]
     answers = await cloud.ask_rays(running)
     silent: dict[Failure, list[str]] = {}
     for cluster in running:
@@ -94,7 +94,7 @@ async def check_dashboards(cloud: Cloud, plan: Plan) -> list[Check]:
         fix = failure.fix or "look at the cluster in the Google Cloud console, or rely on maxAge"
         if plan.spec.idle_ttl:
             return Check("dashboards", "fail", message, fix)
-        return Check("dashboards", "warn", f"{message} (with no idleTTL, that stops no sweep)", fix)
+        return Check("dashboards", "warn", f"{message} (so Ray cannot stop a delete of them)", fix)
 
     commonest = sorted(silent.items(), key=lambda item: -len(item[1]))[:_MOST_CAUSES]
     answered = f"{len(running)} of {len(running)} answered" if running else "no running cluster to ask"

@@ -113,11 +113,11 @@ async def explain(cloud: Cloud, cluster: RayCluster, plan: Plan, target: Target)
     if (decision := decision_on(cluster, plan)) is None:
         if isinstance(facts.store, StoreEvidence):
             facts = replace(facts, store=await cloud.read_store([cluster]))
-    elif decision.reason is Reason.PROTECTED:
-        # The sweep stopped at the protection. These answers say what will happen once it ends.
+    else:
+        # The sweep may have stopped early. These answers say what will happen once that reason ends.
         case = decision.ruling.case
-        if case.run_id:
+        if decision.reason is Reason.PROTECTED and case.run_id:
             facts = replace(facts, registry=await cloud.read_registry(plan.spec, {case.run_id}))
-        if case.ray_can_be_asked:
+        if cluster.may_run_ray and case.activity is None and decision.reason is not Reason.OTHER_REGISTRY:
             facts = replace(facts, activity={cluster.identity: await cloud.ask_ray(cluster)})
     return Explanation(cluster, decision, target, facts)

@@ -54,7 +54,7 @@ class Review:
     def problems(self, plan: Plan) -> list[Problem]:
         if self.unread != "ray":
             return problems.of_plan(plan, [self.decision] if self.unread else [])
-        # Without idleTTL, Ray's answer is no part of the plan.
+        # The plan may not have needed Ray's answer.
         unclear = "ray", self.decision.cluster, str(self.activity)
         return problems.of_plan(plan, ()) + problems.by_cause([unclear])
 
@@ -72,9 +72,9 @@ class Review:
 
 
 async def review_for(intent: Intent, cloud: Cloud, plan: Plan, decision: Decision) -> Review:
-    """Ask Ray whatever idleTTL says, unless there is no Ray to ask or it is another registry's."""
+    """Ask Ray if the plan did not, unless there is no Ray to ask or it is another registry's."""
     activity = None
-    if decision.cluster.state == "RUNNING" and decision.reason is not Reason.OTHER_REGISTRY:
+    if decision.cluster.may_run_ray and decision.reason is not Reason.OTHER_REGISTRY:
         activity = decision.ruling.case.activity or await cloud.ask_ray(decision.cluster)
     return Review(
         intent, decision, activity, plan.facts.store_pause or why_not_remove(intent, decision, activity)

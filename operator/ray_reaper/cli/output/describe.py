@@ -92,10 +92,7 @@ def cluster_facts(cluster: RayCluster, spec: PolicySpec, now: datetime) -> list[
 
 
 def case_facts(case: Case) -> list[tuple[str, str]]:
-    if case.activity:
-        ray = describe_activity(case.activity)
-    else:
-        ray = "not asked" + ("" if case.spec.idle_ttl else ", since idleTTL is not set")
+    ray = describe_activity(case.activity) if case.activity else "not asked"
     return [*([("registry", _describe_runs(case))] if case.spec.registry else []), ("Ray", ray)]
 
 
@@ -113,7 +110,7 @@ def describe_activity(activity: Activity) -> str:
     if isinstance(activity, Failure):
         return f"no usable answer: {activity}"
     end = activity.last_end
-    return f"idle; its last job ended {format_time(end)}" if end else "idle"
+    return f"idle; its last job or actor ended {format_time(end)}" if end else "idle"
 
 
 def _describe_runs(case: Case) -> str:

@@ -140,8 +140,6 @@ def _memory(plan: Plan) -> Observation | None:
 
 
 def _probes(plan: Plan) -> Observation | None:
-    if plan.spec.idle_ttl is None and not plan.spec.leases:
-        return None
     answers = ((decision.cluster, decision.ruling.case.activity) for decision in plan.decisions)
     if silent := [(cluster, answer) for cluster, answer in answers if isinstance(answer, Failure)]:
         message = f"no usable answer from {clusters_by_cause(silent, 3)}"

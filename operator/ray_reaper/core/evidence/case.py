@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.core.cluster import RayCluster, run_id_of, why_unselected
-from ray_reaper.core.evidence.activity import Activity, Idle, Unclear
+from ray_reaper.core.evidence.activity import Activity, Busy, Idle, Silent, Unclear
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.evidence.lease import LeaseReading, read_lease
+from ray_reaper.core.evidence.lease import LeaseReading, Standing, read_lease
 from ray_reaper.core.evidence.runs import RegistryRows, Runs, runs_of
 from ray_reaper.core.evidence.store import Keep, StoreEvidence
 from ray_reaper.core.holds import (
@@ -20,6 +20,9 @@ from ray_reaper.core.holds import (
 )
 from ray_reaper.core.memory.state import BLANK, ClusterState, Memory
 from ray_reaper.core.scope.reach import Places, Reach
+
+# A launcher renews once a minute, so it can write a row that long after its last renewal, by another clock.
+_ROW_AFTER_LAST_RENEWAL = timedelta(minutes=2)
 
 
 @dataclass(slots=True)  # not frozen, which is slow to build, and there is one for every cluster
@@ -75,24 +78,28 @@ class Case:
             return False
         if self.runs is None:
             return True
-        # A killed launcher leaves its row live. One that is newer than its last write is another launcher's.
+        # A killed launcher leaves its row live. A row that is newer than its last write is a retry's.
         rows, last_write = (*self.runs.unended, *filter(None, [self.runs.repair])), self.lease.last_write
-        older = all(row.created_at and last_write and row.created_at <= last_write for row in rows)
+        slack = _ROW_AFTER_LAST_RENEWAL if self.lease.standing is Standing.LAPSED else timedelta(0)
+        older = all(row.created_at and last_write and row.created_at <= last_write + slack for row in rows)
         return older and self.runs.unknown is None
 
     @property
-    def ray_matters(self) -> bool:
-        return self.spec.idle_ttl is not None or (self.spec.leases and self.lease is not None)
-
-    @property
-    def ray_can_be_asked(self) -> bool:
-        return self.ray_matters and self.cluster.state == "RUNNING"
-
-    @property
     def may_still_be_busy(self) -> bool:
-        """Whether Ray had work when it last answered. Neither silence nor a resize takes that back."""
+        """Whether Ray had work when it last answered. Silence since then does not take that back."""
         unanswered = self.remembered.still_busy and not isinstance(self.activity, Idle)
-        return unanswered and self.ray_matters and self.cluster.state != "ERROR"
+        return unanswered and self.cluster.state != "ERROR"
+
+    @property
+    def ray_objects(self) -> bool:
+        """Whether Ray has work, or may have. Only maxAge and --force delete such a cluster."""
+        return isinstance(self.activity, Busy | Unclear) or self.may_still_be_busy
+
+    @property
+    def ray_may_yet_answer(self) -> bool:
+        """Whether Ray is silent in a way that can pass, such as a 503 or a timeout."""
+        lasting = isinstance(self.activity, Silent) and self.activity.lasting
+        return isinstance(self.activity, Failure) and not lasting
 
     @property
     def last_sign_of_life(self) -> datetime | None:

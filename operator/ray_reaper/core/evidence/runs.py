@@ -96,11 +96,7 @@ def runs_of(cluster: RayCluster, run_id: str, rows: RegistryRows, spec: PolicySp
     matching = rows.by_run_id[run_id]
     if spec.selection.run_id_label:
         matching = [row for row in matching if len(fold(row.run_id)) == len(fold(run_id))]
-    launched = (
-        [row for row in matching if not _never_launched(row, spec, now)]
-        if registry.ignored_job_statuses
-        else matching
-    )
+    launched = [row for row in matching if not _never_launched(row, spec, now)]
     latest = _latest_of_each(launched, registry)
 
     counted, unended, lookalike_ends, ends = [], [], [], []
@@ -166,7 +162,7 @@ def _end_of(row: Row, now: datetime) -> datetime | None:
 def _never_launched(row: Row, spec: PolicySpec, now: datetime) -> bool:
     if row.job_id is None or row.created_at is None or spec.registry is None:
         return False
-    return _status(row) in spec.registry.ignored_job_statuses and now - row.created_at >= spec.min_age
+    return _status(row) in spec.registry.unlaunched_statuses and now - row.created_at >= spec.min_age
 
 
 def _could_be_its_run(row: Row, cluster: RayCluster, run_id: str) -> bool:

@@ -35,5 +35,5 @@ def doubts_about(condemned: Sequence[Ruling], spec: PolicySpec, facts: Facts, wa
 
 def _may_be_alive(ruling: Ruling) -> bool:
     """Return whether it is a lapse that Ray does not bear out."""
-    running = ruling.reason is Reason.LEASE_LAPSED and ruling.case.cluster.state == "RUNNING"
+    running = ruling.reason is Reason.LEASE_LAPSED and ruling.case.cluster.may_run_ray
     return running and not isinstance(ruling.case.activity, Idle)
