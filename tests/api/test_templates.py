@@ -59,8 +59,7 @@ SCOPED["scope"] = {
 # Leaving one of these out deletes no more than any value would.
 HARMLESS = {
     *("dryRun", "maxAge", "deleteTimeout", "limits.concurrency", "selector.matchAll", "prices", "quota"),
-    *("registry.liveStatuses", "registry.ignoredJobStatuses"),
-    *("notify.secretRef.key", "notify.format"),
+    *("registry.liveStatuses", "notify.secretRef.key", "notify.format"),
     *("holds.0.region", "holds.0.until", "holds.0.reason"),
 }
 MEANINGFUL_WHEN_EMPTY = {

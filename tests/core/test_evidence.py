@@ -28,7 +28,13 @@ from tests.support.sweeps import Sweeps
 IDLE_TTL = policy(idleTTL="1h")
 OTHER = finished("another-run")
 A1 = cluster("demand-a1", age="5h")
-EMITTING = policy(registry={"dataset": "scale_forecasting", "ignoredJobStatuses": ["EMITTED"]})
+
+
+def with_registry(**fields):
+    return policy(registry={"dataset": "scale_forecasting", **fields})
+
+
+EMITTING = with_registry(ignoredJobStatuses=["EMITTED"])
 
 
 @pytest.mark.parametrize(
@@ -153,7 +159,14 @@ def test_a_header_has_min_age_from_the_clusters_start_to_appear(subject, reason)
 @pytest.mark.parametrize(
     ("jobs", "spec", "reason"),
     [
-        ([job("EMITTED")], policy(), "UnknownStatus"),
+        ([job("EMITTED")], policy(), "RunFinished"),
+        ([job("EMITTED", began="29m")], policy(), "UnknownStatus"),
+        ([job("EMITTED")], with_registry(jobsTable="run_jobs"), "RunFinished"),
+        ([job("EMITTED")], with_registry(jobsTable="our_jobs"), "UnknownStatus"),
+        ([job("EMITTED")], with_registry(ignoredJobStatuses=[]), "UnknownStatus"),
+        ([job("EMITTED")], with_registry(ignoredJobStatuses=["DRAFT"]), "UnknownStatus"),
+        ([job("EMITTED")], with_registry(liveStatuses=["emitted"]), "RunLive"),
+        ([job("EMITTED", began="50m")], with_registry(terminalStatuses=["COMPLETED", "EMITTED"]), "RunLive"),
         ([job("EMITTED")], EMITTING, "RunFinished"),
         ([job("EMITTED", began="30m")], EMITTING, "RunFinished"),
         ([job("EMITTED", began="29m")], EMITTING, "UnknownStatus"),

@@ -5,7 +5,7 @@ from dataclasses import MISSING, fields, replace
 import pytest
 
 from ray_reaper.api.status import Mode
-from ray_reaper.core.evidence.activity import Busy, Idle
+from ray_reaper.core.evidence.activity import Busy, Idle, Silent, Unclear
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.gate import Authority, Intent, Snapshot, ray_objection, why_not_delete, why_not_remove
 from ray_reaper.core.holds import NO_HOLDS, Holds
@@ -19,7 +19,7 @@ FLAGS = {"plain": Intent.REMOVE, "drain": Intent.DRAIN, "force": Intent.FORCE, "
 LIVE = header("RUNNING")
 BUSY, SILENT = Busy(("job train is RUNNING",)), Failure("524")
 CLOSED = policy(windows=[{"from": "22:00", "to": "06:00"}])
-ORPHAN = decide(rows=[finished()])
+ORPHAN = decide(rows=[finished()], ray=Idle())
 ENTITLED = Authority(Mode.ENFORCE, None, True, ("uid", 1), ("uid", 1), [ORPHAN.cluster.identity], NO_HOLDS)
 UNTOUCHABLE = [
     decide(cluster(labels=LABELS | {"registry": "other"}), [finished()]),
@@ -53,6 +53,7 @@ def allowed(objection):
         (decide(spec=policy(limits={"maxNoHeader": 0})), Idle(), "drain force both"),
         (decide(rows=[finished()], spec=policy(limits={"maxDeletes": 0})), Idle(), "force both"),
         (decide(cluster(state="ERROR"), [finished()]), None, "plain force"),
+        (decide(cluster(state="UPDATING"), [finished()]), BUSY, "drain force both"),
         *((decision, Idle(), "force both") for decision in DOUBTFUL),
         *((decision, Idle(), "") for decision in UNTOUCHABLE),
     ],
@@ -67,7 +68,7 @@ def test_the_first_look(decision, activity, expected):
         (ORPHAN, "plain drain force both"),
         (decide(rows=[LIVE]), "drain force both"),
         (decide(), "drain force both"),
-        (decide(rows=[finished()], spec=policy(idleTTL="1h"), ray=SILENT), "plain force"),
+        (decide(rows=[finished()], spec=policy(idleTTL="1h"), ray=SILENT), "force"),
         (decide(rows=[finished()], spec=policy(idleTTL="1h"), ray=BUSY), "force"),
         *((decision, "force both") for decision in DOUBTFUL),
         *((decision, "") for decision in UNTOUCHABLE),
@@ -118,8 +119,10 @@ def test_holds_that_are_unread_in_another_project_stop_nothing():
     ("fresh", "unread"),
     [
         (decide(rows=[LIVE]), ""),
-        (decide(rows=[header("COMPLETED")]), ""),
-        (decide(rows=[finished()], spec=CLOSED), ""),
+        (decide(rows=[header("COMPLETED")], ray=Idle()), ""),
+        (decide(rows=[finished()], spec=CLOSED, ray=Idle()), ""),
+        (decide(rows=[finished()], ray=BUSY), ""),
+        (decide(rows=[finished()], ray=SILENT), "ray"),
         (decide(registry=Failure("403")), "registry"),
         (decide(spec=policy(idleTTL="1h"), rows=[finished("other")], ray=SILENT), "ray"),
     ],
@@ -149,7 +152,7 @@ def test_a_drain_that_ray_does_not_answer_says_that_ray_went_unread(activity, un
 )
 def test_a_project_that_was_found_must_be_seen_to_be_in_scope_still(scope, project, unread):
     spec = policy(**NO_REGISTRY, project=None, scope=scope, maxAge="1h")
-    decision = decide(spec=spec, places=Places({"acme-ml": project} if project else {}))
+    decision = decide(spec=spec, ray=Idle(), places=Places({"acme-ml": project} if project else {}))
     refusal = again(decision, decision)
     assert (refusal and refusal.unread) == unread
 
@@ -160,11 +163,36 @@ def test_a_project_that_was_found_must_be_seen_to_be_in_scope_still(scope, proje
         (renewed("1h"), Idle(), Idle(), True),
         (renewed("1h"), Idle(), SILENT, False),
         (renewed("1h"), SILENT, SILENT, True),
-        (released("1h"), Idle(), SILENT, True),
+        (released("1h"), Idle(), SILENT, False),
+        (released("1h"), SILENT, SILENT, True),
     ],
 )
-def test_a_lapse_that_passed_max_lapsed_by_being_idle_must_be_idle_still(holder, planned, fresh, goes):
+def test_an_ended_lease_whose_ray_was_idle_needs_it_to_be_idle_still(holder, planned, fresh, goes):
     looks = (decide(LEASED, spec=policy(**LEASES), store=stored(holder), ray=ray) for ray in (planned, fresh))
+    assert (again(*looks) is None) == goes
+
+
+@pytest.mark.parametrize(
+    ("planned", "fresh", "goes"),
+    [
+        (SILENT, SILENT, True),
+        (SILENT, Idle(), True),
+        (SILENT, BUSY, False),
+        (SILENT, Unclear("cut off"), False),
+        (Idle(), SILENT, False),
+        (Idle(), Silent("403", lasting=True), False),
+        (Silent("403", lasting=True), Silent("403", lasting=True), True),
+        (Idle(), None, False),
+        (None, None, False),
+    ],
+)
+def test_a_finished_run_goes_on_rays_word_or_after_two_silences(planned, fresh, goes):
+    assert (again(*(decide(rows=[finished()], ray=ray) for ray in (planned, fresh))) is None) == goes
+
+
+@pytest.mark.parametrize(("fresh", "goes"), [(BUSY, True), (SILENT, True), (None, False)])
+def test_max_age_needs_ray_to_be_asked_but_not_to_agree(fresh, goes):
+    looks = (decide(rows=[LIVE], spec=policy(maxAge="1h"), ray=ray) for ray in (Idle(), fresh))
     assert (again(*looks) is None) == goes
 
 

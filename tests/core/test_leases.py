@@ -67,7 +67,7 @@ BUSY = Busy(("a job",))
             {"rows": [job("RUNNING", began="1h")]},
         ),
         ("MaxAgeExceeded", LEASED, stored(), LEASES | {"maxAge": "1h"}, {}),
-        ("LeaseReleased", YOUNG, stored(released("1m")), LEASES, {"ray": Silent("524")}),
+        ("LeaseReleased", YOUNG, stored(released("1m")), LEASES, {"ray": Silent("403", lasting=True)}),
         ("LeaseReleased", LEASED, stored(renewed("30m"), released("1m")), LEASES, {}),
         ("LeaseLapsed", LEASED, stored(renewed("10m")), LEASES, {}),
         ("LeaseLapsed", LEASED, stored(renewed("125m")), LEASES, {}),
@@ -85,7 +85,7 @@ BUSY = Busy(("a job",))
             LEASED,
             stored(renewed("1h")),
             {"leases": True},
-            {"rows": [header("RUNNING", began="59m")]},
+            {"rows": [header("RUNNING", began="57m59s")]},
         ),
         (
             "RunLive",
@@ -174,10 +174,32 @@ def test_a_row_that_a_killed_launcher_left_live_does_not_start_max_ttl_again():
     assert decide(LEASED, rows, spec=spec, store=stored(renewed("100m"))).reason == "LeaseLapsed"
 
 
-def test_ray_is_not_asked_past_max_age_unless_the_lease_has_ended():
-    spec = policy(**LEASES, maxAge="1h")
+@pytest.mark.parametrize(
+    ("holder", "began", "reason"),
+    [
+        (renewed("1h"), "59m42s", "LeaseLapsed"),
+        (renewed("1h"), "58m", "LeaseLapsed"),
+        (renewed("1h"), "57m", "RunLive"),
+        (released("1h"), "1h", "LeaseReleased"),
+        (released("1h"), "59m42s", "RunLive"),  # a launcher writes no row after its release
+    ],
+)
+@pytest.mark.parametrize("row", [header, job])
+def test_a_live_row_overrides_a_lapse_only_if_it_is_over_two_minutes_newer(holder, began, reason, row):
+    rows = [row("RUNNING", began=began)]
+    assert decide(LEASED, rows, spec=policy(leases=True), store=stored(holder), ray=Idle()).reason == reason
+
+
+def test_a_release_is_no_proof_while_ray_may_yet_answer():
+    ruling = decide(YOUNG, spec=policy(**LEASES), store=stored(released("1m")), ray=Silent("524")).ruling
+    assert (ruling.reason, ruling.inferred) == ("LeaseReleased", True)
+
+
+@pytest.mark.parametrize(("max_age", "wanted"), [(None, [False, True]), ("1h", [True, True])])
+def test_a_command_asks_ray_under_a_held_lease_only_past_max_age(max_age, wanted):
+    spec = policy(**LEASES, maxAge=max_age)
     cases = [decide(LEASED, spec=spec, store=stored(each("1m"))).ruling.case for each in (renewed, released)]
-    assert list(map(needs_ray, cases)) == [False, True]
+    assert list(map(needs_ray, cases)) == wanted
 
 
 def sweep_with(sweeps, *holders, keep=None, **facts):

@@ -145,17 +145,17 @@ async def test_rays_fresh_answer_decides(row, activity, outcome):
     assert result.outcome == outcome
 
 
-async def test_remove_asks_ray_again_although_the_policy_never_does():
-    world = one_orphan()
-    world.ray[ORPHAN.name] = Busy(("a job",))
-    (result,) = await reap(world, intent=Intent.REMOVE)
+@pytest.mark.parametrize("intent", [Intent.SWEEP, Intent.REMOVE])
+async def test_ray_is_asked_again_although_the_policy_has_no_idle_ttl(intent):
+    world, work = one_orphan(), {ORPHAN.name: Busy(("a job",))}
+    (result,) = await reap(world, intent=intent, meanwhile=lambda: world.ray.update(work))
     assert (result.outcome, world.deletes) == ("Spared", [])
 
 
-async def test_a_second_look_asks_only_what_the_policy_uses():
+async def test_a_second_look_asks_only_ray_and_what_the_policy_uses():
     world = one_orphan()
     await reap(world, policy(**NO_REGISTRY, maxAge="1h"))
-    assert [call.method for call in world.calls] == ["list", "get", "delete", "get"]
+    assert [call.method for call in world.calls] == ["list", "ask", "ask", "get", "delete", "get"]
 
 
 async def test_an_idle_time_from_the_memory_counts_in_the_second_look():
@@ -189,7 +189,7 @@ async def test_a_dry_run_takes_no_second_look():
 
     world = one_orphan()
     plan = await SingleSweep("test", Mode.DRY_RUN, everything).run(world.cloud, policy())
-    assert plan.due and [call.method for call in world.calls] == ["list", "query"]
+    assert plan.due and [call.method for call in world.calls] == ["list", "query", "ask"]
 
 
 async def test_a_window_that_closes_during_the_second_look_stops_it():
@@ -217,9 +217,11 @@ async def test_slow_sources_do_not_starve_a_delete(query, ray):
     assert world.times("delete")[0] - min(world.times("query")[-1], world.times("ask")[-1]) <= 45
 
 
-async def test_a_cluster_that_starts_running_after_the_plan_is_not_deleted_unasked():
-    world = MemoryCloud([cluster(state="UPDATING")], [finished()])
-    (result,) = await reap(world, policy(idleTTL="1h"), meanwhile=lambda: world.put(ORPHAN))
+@pytest.mark.parametrize("before", ["PROVISIONING", "ERROR"])
+@pytest.mark.parametrize("after", ["RUNNING", "UPDATING"])
+async def test_a_cluster_that_starts_running_after_the_plan_is_not_deleted_unasked(before, after):
+    world = MemoryCloud([cluster(state=before)], [finished()])
+    (result,) = await reap(world, meanwhile=lambda: world.put(cluster(state=after)))
     assert (result.outcome, world.deletes) == ("Spared", [])
 
 
@@ -355,7 +357,7 @@ async def test_work_that_ray_showed_is_passed_on_although_the_cluster_could_not_
 
 
 async def test_a_second_look_that_ray_had_no_part_in_and_that_failed_tells_nothing():
-    world, told = one_orphan(), []
+    world, told = MemoryCloud([cluster(state="ERROR")], [finished()]), []
     (result,) = await reap(world, meanwhile=lambda: on(world, "get", CloudError("403")), told=told)
     assert (result.unread, told) == ("vertex", [])
 
