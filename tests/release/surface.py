@@ -1,6 +1,6 @@
 """The public surface as a user meets it, one fact to a line, so that a later version's can be a superset.
 
-It runs on the release too (see record.py), so of the private modules it imports only the entry point.
+It runs on each release too (see record.py), so of the private modules it imports only the entry point.
 """
 
 import inspect

@@ -1,6 +1,6 @@
 """All that was released is still there. Additions pass.
 
-surface.json is what surface.py found when record.py ran it on commit 55cfc56. A line that goes missing
+Each release's surface.json is what surface.py found when it was run on that release. A line that goes missing
 breaks somebody's script, policy or dashboard: mend the product, not the file.
 """
 
@@ -11,12 +11,21 @@ import pytest
 
 from tests.release import surface
 
-RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text())
+RELEASES = [json.loads(path.read_text()) for path in Path(__file__).parent.glob("*/surface.json")]
+# What may go, by the start of its lines. Only what docs/upgrade.md tells users of belongs here.
+WITHDRAWN = (
+    ".status.memory",  # test_takeover.py shows that what was stored there still opens
+    ".spec.notify.required defaults to",
+    ".spec.registry.ignoredJobStatuses defaults to",
+    "Settings(ignored_job_statuses) defaults to",
+    "notice .unfurl_",  # Google Chat refuses a message that has these
+)
 
 
 def missing(part, today):
-    assert RELEASED[part]
-    return sorted(set(RELEASED[part]) - set(today))
+    released = {line for release in RELEASES for line in release[part]}
+    assert released
+    return sorted(line for line in released - set(today) if not line.startswith(WITHDRAWN))
 
 
 @pytest.mark.parametrize("part", ["library", "flags", "crd", "chart_values"])

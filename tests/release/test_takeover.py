@@ -1,128 +1,55 @@
-"""An upgrade: today's operator carries on from where the release's was killed.
+"""An upgrade: today's operator and commands open what a release stored, and answer as that release did.
 
-policies.json holds policies and their status as commit 55cfc56 wrote them, in the scenes of record.py.
+The recordings are made by running the release (see record.py beside them): mend the product, not them.
 """
 
 import json
-from asyncio import sleep
-from copy import deepcopy
 from pathlib import Path
 
 import pytest
 
-from tests.support.operator_checks import condition, reaped_total, reasons
+from tests.release import command_scenes, operator_scenes
+from tests.release.answers import assert_same, within
 from tests.support.operator_cluster import Namespace, install_crd
-from tests.support.operator_rig import Rig
-
-SCENES = json.loads(Path(__file__).with_name("policies.json").read_text())
 
 
-@pytest.fixture
-async def take_over():
-    """Call it for a rig that holds a scene's policies, at the time of the kill, and is not yet started."""
-    rig = None
+def recorded(path):
+    return json.loads((Path(__file__).parent / path).read_text())
 
-    async def load(scene):
-        nonlocal rig
-        rig = Rig()
-        rig.kube.policies.update(deepcopy(SCENES[scene]["policies"]))
-        await sleep(SCENES[scene]["elapsed"])
-        return rig
 
-    yield load
-    await rig.kill()
-    assert rig.kube.written and rig.kube.violations == []
+OPERATOR, COMMANDS = recorded("0.2.0/operator.json"), recorded("0.2.0/commands.json")
 
 
 @pytest.mark.looptime
-async def test_confirmations_are_neither_lost_nor_hurried(take_over):
-    rig = await take_over("confirming")
-    lost = rig.headerless()
-    rig.start()
-    await sleep(5)
-    assert (reasons(rig.policy), rig.world.deletes) == ({lost.name: "Confirming"}, [])
-    await sleep(65)
-    assert rig.world.deletes == [lost.name]
+@pytest.mark.parametrize("scene", operator_scenes.SCENES)
+async def test_operator_carries_on_as_the_release_did(scene):
+    stage = operator_scenes.OperatorStage(OPERATOR[scene]["stored"])
+    assert_same(OPERATOR[scene]["answers"], await stage.play(operator_scenes.SCENES[scene]))
 
 
-@pytest.mark.looptime
-async def test_idle_time_runs_from_the_busy_mark_and_not_from_the_clusters_start(take_over):
-    rig = await take_over("busy")
-    now_idle = rig.headerless(age="2h")
-    rig.start()
-    await sleep(29 * 60)
-    assert rig.world.deletes == []
-    await sleep(4 * 60)
-    assert rig.world.deletes == [now_idle.name]
+@pytest.fixture(scope="module")
+def bigquery_with_registry(bigquery):
+    command_scenes.add_registry(bigquery)
+    return bigquery
 
 
-@pytest.mark.looptime
-async def test_tripped_breaker_holds_although_the_count_is_back_under_its_limit(take_over):
-    rig = await take_over("breaker")
-    lost = [rig.headerless(f"run-{number}") for number in range(5)]
-    rig.start()
-    await sleep(600)
-    assert reasons(rig.policy) == {each.name: "TooManyUnknown" for each in lost}
-    assert (rig.world.deletes, rig.events) == ([], [])
-
-
-@pytest.mark.looptime
-@pytest.mark.parametrize("goes_after", [0, 85])
-async def test_accepted_delete_is_verified_and_counted_once(take_over, goes_after):
-    rig = await take_over("accepted")
-    stopping = rig.orphan(state="STOPPING")
-    rig.start()
-    await sleep(goes_after)
-    assert reaped_total(rig.policy) == 0
-    rig.world.remove(stopping)
-    await sleep(120)
-    await rig.restart()
-    await sleep(120)
-    assert (rig.world.deletes, reaped_total(rig.policy)) == ([], 1)
-    (entry,) = rig.status["recentDeletes"]
-    assert (entry["name"], entry["reason"], entry["outcome"]) == (stopping.name, "RunFinished", "Reaped")
-
-
-@pytest.mark.looptime
-async def test_accepted_delete_that_never_completes_is_reported(take_over):
-    rig = await take_over("accepted")
-    rig.orphan(state="STOPPING")
-    rig.start()
-    await sleep(400)
-    assert (condition(rig.policy, "DeletesVerified"), reaped_total(rig.policy)) == ("False StillBilling", 0)
-
-
-@pytest.mark.looptime
-async def test_holds_stored_under_an_invalid_spec_bind_until_their_policy_goes(take_over):
-    rig = await take_over("holds")
-    orphan = rig.orphan()
-    for _ in range(2):
-        await rig.restart()
-        await sleep(100)
-        assert (reasons(rig.policy), rig.world.deletes) == ({orphan.name: "Protected"}, [])
-    rig.kube.delete("keeper")
-    await sleep(61)
-    assert rig.world.deletes == [orphan.name]
-
-
-def within(old, new):
-    """Return `new` without the keys that `old` lacks, which are the defaults that the server fills in."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return {key: within(old[key], value) for key, value in new.items() if key in old}
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return list(map(within, old, new))
-    return new
+@pytest.mark.parametrize("scene", command_scenes.SCENES)
+def test_commands_carry_on_as_the_release_did(bigquery_with_registry, scene):
+    stage = command_scenes.CommandStage(bigquery_with_registry, COMMANDS[scene]["stored"])
+    assert_same(COMMANDS[scene]["answers"], stage.play(command_scenes.SCENES[scene]))
 
 
 def test_api_server_keeps_the_released_objects_whole_under_todays_crd(control_plane):
+    """The server prunes what the CRD does not name, and a migration could then no longer read it."""
+    scenes = [each["policies"] for each in recorded("0.1.0/policies.json").values()]
+    scenes += [each["stored"] for each in OPERATOR.values()]
     install_crd(control_plane)
     with Namespace(control_plane) as namespace:
-        for scene, recorded in SCENES.items():
-            for policy in recorded["policies"].values():
-                name = f"{scene}-{policy['metadata']['name']}"
-                # The server drops a null, and dropped it under the release's CRD too.
-                spec = {key: value for key, value in policy["spec"].items() if value is not None}
-                namespace.create(name, spec)
-                namespace.damage_status(name, policy["status"])
-                written = {"spec": spec, "status": policy["status"]}
-                assert within(written, namespace.get(name)) == written
+        for number, policy in enumerate(policy for scene in scenes for policy in scene.values()):
+            name = f"policy-{number}"
+            # The server drops a null, and dropped it under the release's CRD too.
+            spec = {key: value for key, value in policy["spec"].items() if value is not None}
+            namespace.create(name, spec)
+            namespace.damage_status(name, policy["status"])
+            written = {"spec": spec, "status": policy["status"]}
+            assert within(written, namespace.get(name)) == written

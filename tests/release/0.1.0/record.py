@@ -1,9 +1,9 @@
-"""Writes surface.json and policies.json by running the release, commit 55cfc56.
+"""Writes surface.json and policies.json by running 0.1.0, commit 55cfc56.
 
 The two files say what users have, so record them again only to add to them:
 
     git worktree add ../release 55cfc56 && cd ../release
-    PYTHONPATH=operator:. python ../THIS_CHECKOUT/tests/release/record.py
+    PYTHONPATH=operator:.:../THIS_CHECKOUT/tests/release python ../THIS_CHECKOUT/tests/release/0.1.0/record.py
 
 Everything imported here but `surface` is the release's own, its test rig included.
 """
@@ -80,7 +80,7 @@ def write(name, content):
 
 
 def main():
-    assert surface.ROOT.resolve() == Path.cwd() != HERE.parents[1], "run this in a checkout of the release"
+    assert surface.ROOT.resolve() == Path.cwd() != HERE.parents[2], "run this in a checkout of the release"
     scenes = (confirming, busy, breaker, accepted, holds)
     write("policies.json", {scene.__name__: on_virtual_clock(killed_in(scene)) for scene in scenes})
     facts = {
