@@ -4,6 +4,7 @@ import json
 import logging
 import socket
 import tracemalloc
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -14,7 +15,18 @@ from ray_reaper.cloud.ray.dashboard import DashboardClient, base_url
 from ray_reaper.cloud.ray.reading import MOST_NAMED
 from ray_reaper.cloud.tls import CA_FILE
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent, Unclear
-from tests.support.dashboard import ACTORS, JOBS, SERVE, Dashboard, actor, application, driver, job
+from tests.support.dashboard import (
+    ACTORS,
+    DEATHS,
+    JOBS,
+    SERVE,
+    Dashboard,
+    actor,
+    application,
+    dead_actor,
+    driver,
+    job,
+)
 from tests.support.http_server import serving
 from tests.support.private_ca import PrivateCA
 from tests.support.scene import ago, cluster
@@ -42,7 +54,10 @@ def failed_jobs(count):
         ({"jobs": [job("MYSTERY"), None, job("RUNNING")]}, "is RUNNING"),
         ({"jobs": [*failed_jobs(430), job()]}, "is RUNNING"),
         ({"jobs": [driver(started=ago("1h"))]}, "a driver is connected since 2026-12-25T08:00:00Z"),
-        ({"applications": [application(status="DEPLOY_FAILED")]}, "Serve application model"),
+        ({"applications": [application(status="DEPLOY_FAILED", replicas=1)]}, "Serve application model"),
+        ({"applications": [application(status="RUNNING", replicas=0)]}, "Serve application model"),
+        ({"applications": [application(status="DEPLOYING", replicas=0)]}, "Serve application model"),
+        ({"applications": [application(status="UNHEALTHY", replicas=0)]}, "Serve application model"),
         ({"applications": [application("my.item")]}, "Serve application my.item"),
         ({"actors": [actor()]}, "detached actor counter is alive"),
         ({"actors": [actor(name="", detached=False)]}, "actor Counter is alive"),
@@ -84,6 +99,83 @@ async def test_ended_jobs_dead_actors_and_rays_own_are_idle_since_the_last_job(a
     assert await ask(ray) == Idle(ago("1h"))
     assert {request.method for request in ray.requests} == {"GET"}
     assert not any(request.headers["Authorization"] for request in ray.requests)
+
+
+async def test_a_failed_application_with_no_replica_is_not_work(ask, dashboard):
+    never_built = application("other", "DEPLOY_FAILED") | {"deployments": {}}
+    assert await ask(dashboard(applications=[application(status="DEPLOY_FAILED"), never_built])) == Idle()
+
+
+async def test_the_death_of_an_actor_is_a_sign_of_life_unless_it_is_rays_own(ask, dashboard):
+    ray = dashboard(
+        jobs=[driver("SUCCEEDED", ended=ago("1d"))],
+        actors=[
+            dead_actor(ago("3m"), "ServeReplica:model:Model", name="SERVE_REPLICA::model#Model#x1y2"),
+            dead_actor(ago("2h"), name=""),
+            dead_actor(ago("1m"), "ProxyActor", name="SERVE_PROXY_ACTOR-7c7c"),
+            dead_actor(ago("1m"), "JobSupervisor", name="_ray_internal_job_actor_raysubmit_1"),
+            dead_actor(ago("1m"), "_StatsActor", name="datasets_stats_actor"),
+        ],
+    )
+    assert await ask(ray) == Idle(ago("3m"))
+    ray.actors.append(dead_actor(ago("2m"), "ProxyActor", name="my-proxy"))
+    assert await ask(ray) == Idle(ago("2m"))
+    first, second = (request.query for request in ray.requests if request.path == DEATHS)
+    assert first != second
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [{"status": 404}, {"status": 500}, {"body": "<html>"}, {"cut_at": 30}, {"delay": FOR_EVER}],
+    ids=str,
+)
+async def test_a_failure_of_the_list_of_deaths_spoils_no_answer(ask, dashboard, reply):
+    ray = dashboard(jobs=[job("STOPPED", ended=ago("1h"))], actors=[dead_actor(ago("1m"))])
+    ray.override(DEATHS, **reply)
+    assert await ask(ray, timeout=3 if "delay" in reply else 60) == Idle(ago("1h"))
+
+
+async def test_a_job_that_starts_while_the_list_of_deaths_hangs_is_seen(ask):
+    class Starting(Dashboard):
+        def _usual_reply(self, request):
+            if request.path == DEATHS:
+                self.jobs = [job()]
+            return super()._usual_reply(request)
+
+    with Starting() as ray:
+        ray.override(DEATHS, delay=FOR_EVER)
+        assert isinstance(await ask(ray, timeout=3), Busy)
+
+
+async def test_ends_in_the_future_hide_no_real_end(ask, dashboard):
+    soon, later = (datetime.now(UTC).replace(microsecond=0) + timedelta(days) for days in (1, 365))
+    ray = dashboard(jobs=[job("STOPPED", ended=end) for end in (soon, ago("1h"))], actors=[dead_actor(later)])
+    assert await ask(ray) == Idle(ago("1h"), future_end=later)
+
+
+@pytest.mark.parametrize(
+    ("serve", "jobs", "others", "kind", "lasting"),
+    [
+        (403, 403, 403, Silent, True),
+        (401, 403, 401, Silent, True),
+        (403, 503, 403, Silent, False),
+        (503, 503, 503, Silent, False),
+        (429, 429, 429, Silent, False),
+        (404, 404, 404, Silent, False),
+        (404, 404, 503, Silent, False),
+        (404, 503, 503, Unclear, False),
+        (501, 403, 403, Unclear, False),
+        (403, 200, 403, Unclear, False),
+    ],
+)
+async def test_silence_is_no_answer_at_all_and_lasts_only_if_every_route_refuses(
+    ask, dashboard, serve, jobs, others, kind, lasting
+):
+    ray = dashboard()
+    for path, status in [(SERVE, serve), (JOBS, jobs), (None, others)]:
+        ray.override(path, status=status, body=[])
+    failure = await ask(ray)
+    assert (type(failure), getattr(failure, "lasting", False)) == (kind, lasting)
 
 
 @pytest.mark.parametrize("status", [404, 501])
@@ -138,6 +230,8 @@ def _actors(**changes):
         (Silent, None, {"body": {"error": {"status": "RUNNING"}}}, "not Ray's"),
         (Silent, None, {"body": ""}, "not Ray's"),
         (Unclear, None, {"status": 500, "body": {"result": False, "msg": "s3cret"}}, "500"),
+        (Unclear, None, {"status": 429, "body": {"result": False, "msg": "s3cret"}}, "429"),
+        (Unclear, ACTORS, {"body": _actors(warnings=["s3cret"])}, "incomplete"),
         (Unclear, None, {"cut_at": 1}, "cut off"),
         (Unclear, SERVE, {"status": 500}, "500"),
         (Unclear, SERVE, {"body": {"applications": None}}, "not Ray's"),
@@ -247,15 +341,14 @@ async def test_a_dashboard_that_hangs_is_given_up_on_and_not_called_private(ask,
     assert "head node" in failure.fix
 
 
-async def test_jobs_are_asked_for_once_and_last(ask, dashboard):
+async def test_jobs_are_asked_for_once_and_after_all_other_work(ask, dashboard):
     ray = dashboard()
     assert await ask(ray) == Idle()
     paths = [request.path for request in ray.requests]
-    assert paths.index(JOBS) == len(paths) - 1
+    assert paths[paths.index(JOBS) :] == [JOBS, DEATHS]
 
 
 async def test_jobs_are_asked_for_again_after_a_route_that_was_late(ask, dashboard, monkeypatch):
-    monkeypatch.setattr(adapter, "_HEAD_START", 0)
     ray, fetch, jobs_read = dashboard(), adapter.fetch, asyncio.Event()
 
     async def serve_after_jobs(session, base, headers, route, reading):
@@ -267,12 +360,18 @@ async def test_jobs_are_asked_for_again_after_a_route_that_was_late(ask, dashboa
             jobs_read.set()
 
     monkeypatch.setattr(adapter, "fetch", serve_after_jobs)
-    assert isinstance(await ask(ray), Busy)
+    assert isinstance(await ask(ray, timeout=6), Busy)
 
 
 @pytest.mark.slow
 async def test_a_deadline_between_two_requests_is_not_idle(ask, dashboard, monkeypatch):
-    monkeypatch.setattr(adapter._Probe, "_read_actors", lambda _: asyncio.sleep(FOR_EVER))
+    fetch = adapter.fetch
+
+    async def pause_after_actors(session, base, headers, route, reading):
+        await fetch(session, base, headers, route, reading)
+        await asyncio.sleep(FOR_EVER if route.path == ACTORS else 0)
+
+    monkeypatch.setattr(adapter, "fetch", pause_after_actors)
     assert isinstance(await ask(dashboard(), timeout=SHORT), Unclear)
 
 
@@ -280,8 +379,19 @@ async def test_a_closed_port_and_a_missing_address_are_silent(ask):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         refused = await ask(f"http://127.0.0.1:{closed.getsockname()[1]}")
-    assert isinstance(refused, Silent) and "could not be reached" in refused.cause
-    assert isinstance(missing := await ask(""), Silent) and "address" in missing.cause
+    assert isinstance(refused, Silent) and "could not be reached" in refused.cause and not refused.lasting
+    for address in ("", "example.com"):
+        assert isinstance(missing := await ask(address), Silent) and "address" in missing.cause
+        assert missing.lasting
+
+
+async def test_a_dashboard_that_could_not_be_asked_for_lack_of_a_token_is_not_silent():
+    class Expired:
+        async def token(self):
+            raise CloudError("the login has expired", "log in again")
+
+    answer = await DashboardClient(Expired(), emulated=False).ask(cluster(dashboard=GOOGLE_HOST), 60)
+    assert answer == Unclear("the login has expired", "log in again")
 
 
 async def test_the_wait_for_a_token_is_within_the_deadline():
@@ -292,7 +402,7 @@ async def test_the_wait_for_a_token_is_within_the_deadline():
     client = DashboardClient(Stuck(), emulated=False)
     failure = await client.ask(cluster(dashboard=GOOGLE_HOST), timeout=0.05)
     await client.close()
-    assert isinstance(failure, Silent) and "token" in failure.cause
+    assert isinstance(failure, Unclear) and "token" in failure.cause
 
 
 @pytest.mark.parametrize("trusted", [False, True])

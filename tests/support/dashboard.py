@@ -1,16 +1,18 @@
 """A stand-in for Ray's dashboard, whose replies are a real one's with the unused keys left out."""
 
 import itertools
-from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from ray_reaper.sandbox.demo.dashboard import list_actors
+from ray_reaper.sandbox.demo.dashboard import RayState
 from tests.support.http_server import Reply, Request, serving
 
 JOBS = "/api/jobs/"
 SERVE = "/api/serve/applications/"
 ACTORS = "/api/v0/actors"
+DEATHS = "/logical/actors"
+TASKS = "/api/v0/tasks"
+RESOURCES = "/api/cluster_status"
 
 _numbers = itertools.count(1)
 
@@ -56,8 +58,15 @@ def driver(
     }
 
 
-def application(name: str = "model", status: str = "RUNNING") -> dict:
-    return {"name": name, "route_prefix": f"/{name}", "status": status, "message": "", "deployments": {}}
+def application(name: str = "model", status: str = "RUNNING", replicas: int = 0) -> dict:
+    deployment = {"name": "Model", "replicas": [{"replica_id": "x1y2", "state": "RUNNING"}] * replicas}
+    return {
+        "name": name,
+        "route_prefix": f"/{name}",
+        "status": status,
+        "message": "",
+        "deployments": {"Model": deployment},
+    }
 
 
 def actor(
@@ -79,15 +88,15 @@ def actor(
     }
 
 
-class Dashboard:
-    """Serves `jobs`, `applications` and `actors`, lists that a test may change at any time."""
+def dead_actor(ended: datetime, class_name: str = "Counter", **fields) -> dict:
+    return actor(class_name, state="DEAD", **fields) | {"endTime": _milliseconds(ended)}
 
-    def __init__(
-        self, jobs: Iterable[dict] = (), applications: Iterable[dict] = (), actors: Iterable[dict] = ()
-    ):
-        self.jobs = list(jobs)
-        self.applications = list(applications)
-        self.actors = list(actors)
+
+class Dashboard(RayState):
+    """Serves `jobs`, `applications`, `actors`, `tasks` and `load`, which a test may change at any time."""
+
+    def __init__(self, *state, **named_state):
+        super().__init__(*state, **named_state)
         self.requests: list[Request] = []
         self._overrides: dict[str | None, dict] = {}
 
@@ -114,14 +123,7 @@ class Dashboard:
     def _usual_reply(self, request: Request) -> Reply:
         if request.method != "GET":
             return Reply(405, "405: Method Not Allowed")
-        if request.path == JOBS:
-            return Reply(body=self.jobs)
-        if request.path == SERVE:
-            applications = {each["name"]: each for each in self.applications}
-            return Reply(body={"controller_info": {}, "proxies": {}, "applications": applications})
-        if request.path == ACTORS:
-            return Reply(*list_actors(self.actors, request.query))
-        return Reply(404, "404: Not Found")
+        return Reply(*self.reply(request.path, request.query))
 
 
 def _milliseconds(time: datetime) -> int:

@@ -19,6 +19,22 @@ _NAMESPACES = frozenset(
 )
 _SERVE_CLASSES = frozenset({"ServeController", "ProxyActor", "HTTPProxyActor", "HAProxyManager"})
 _INTERNAL = "_ray_internal"
+# How the names of the same actors begin.
+_NAMES = (
+    _INTERNAL,
+    "ActorLocationTracker",
+    "AutoscalingCoordinator",
+    "AutoscalingRequester",
+    "DataUsageCollectionActor",
+    "SERVE_CONTROLLER_ACTOR",
+    "SERVE_PROXY_ACTOR",
+    "datasets_stats_",
+    "llm_batch_telemetry",
+    "llm_serve_telemetry",
+    "mem_tracing_actor",
+    "train_state_actor",
+    "train_v2_state_actor",
+)
 
 
 def is_rays_own(namespace: str, class_name: str, name: str) -> bool:
@@ -30,3 +46,8 @@ def is_rays_own(namespace: str, class_name: str, name: str) -> bool:
         return class_name == "JobSupervisor" or name.startswith(_INTERNAL)
     # Ray Data's memory tracer lives in the namespace of whichever driver turned it on.
     return namespace in _NAMESPACES or (class_name, name) == ("_MemActor", "mem_tracing_actor")
+
+
+def has_rays_own_name(name: str) -> bool:
+    """For the list of dead actors, which has no namespaces."""
+    return name.startswith(_NAMES)

@@ -38,6 +38,7 @@ async def fetch(
     url = base + route.path + route.query
     try:
         async with session.get(url, headers=headers, allow_redirects=False) as response:
+            reading.status = response.status
             if response.status == 200:
                 await _read(response, route, reading)
             elif response.status not in route.absent_with:
@@ -58,7 +59,7 @@ async def _note_status(response: aiohttp.ClientResponse, reading: Reading) -> No
     status = response.status
     fix = _FIXES.get(status, OVERLOADED if status >= 500 else _IN_THE_WAY)
     reading.doubt(f"{reading.route} answered {status}", fix)
-    if status == 500:
+    if status == 429 or status >= 500:
         # Ray's own error means that its head is up, and jobs may be running under it.
         reading.heard = await response.content.read(len(_RAYS_ERROR)) == _RAYS_ERROR
 
@@ -67,7 +68,8 @@ async def _read(response: aiohttp.ClientResponse, route: Route, reading: Reading
     reading.heard = True
     outermost = dict if route.records_at else route.records_in
     slices = _Gzip().slices if response.headers.get("Content-Encoding") == "gzip" else _slices
-    with closing(RecordParser(route.records_at, route.fields, partial(route.take, reading))) as parser:
+    parser = RecordParser(route.records_at, route.fields, partial(route.take, reading), route.note_nested)
+    with closing(parser):
         try:
             # All that has come, at once: aiohttp drops what it still holds when a connection is cut.
             while arrived := await response.content.readany():
@@ -80,10 +82,10 @@ async def _read(response: aiohttp.ClientResponse, route: Route, reading: Reading
                 reading.failure = Failure(f"the reply from {route.path} {error}")
                 return
     if parser.found is not route.records_in:
-        reading.heard, reading.work, reading.omitted = False, [], 0
+        reading.heard, reading.work, reading.omitted, reading.sessions = False, [], 0, []
         reading.failure = Failure(f"the reply from {route.path} is not Ray's", _IN_THE_WAY)
-    elif not route.is_whole(parser.envelope, parser.count):
-        reading.doubt(f"Ray's list at {route.path} is incomplete")
+    else:
+        route.finish(reading, parser.envelope, parser.count)
 
 
 def _slices(arrived: bytes) -> Iterator[bytes]:

@@ -1,62 +1,124 @@
 """Asking many dashboards: a bounded number at once for the whole process, and within a bounded time."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+import math
+import random
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
+from typing import Any, NamedTuple
 
 from ray_reaper.core.cluster import Identity, RayCluster
-from ray_reaper.core.evidence.activity import Activity, Silent
-from ray_reaper.core.scope.fairness import in_turns
+from ray_reaper.core.evidence.activity import Activity, Unclear
 
-_AT_ONCE = 32
-_ENDS_AFTER = 120.0
-_SLOW = 10.0
-_SLOW_REMEMBERED = 10_000
+# A question takes five round trips, so at 200 ms each this asks 10,000 dashboards in 160 s.
+# It holds up to three TLS connections, of 300 KB each.
+AT_ONCE = 64
+SLOW_AT_ONCE = 32
+SLOW_AFTER = 5.0
+# With the 30 s that the last question may take, this ends within the default interval.
+WITHIN = 240.0
+_REMEMBERED = 50_000
+
+
+class _LastTurn(NamedTuple):
+    asked_at: float = -math.inf
+    slow: bool = False
+
+
+_NEVER = _LastTurn()
 
 
 class ProbePool:
-    """Dashboards that were slow last time go last, and get half the lanes, so that they starve no others."""
+    """Slow dashboards have lanes of their own, so that those which hang hold up no others."""
 
     def __init__(self, ask: Callable[[RayCluster], Awaitable[Activity]]) -> None:
         self._ask = ask
-        self._lanes = asyncio.Semaphore(_AT_ONCE)
-        self._slow_lanes = asyncio.Semaphore(_AT_ONCE // 2)
-        self._slow: dict[Identity, float] = {}  # when each was last asked, oldest first
+        self._lanes = asyncio.Semaphore(AT_ONCE)
+        self._slow_lanes = asyncio.Semaphore(SLOW_AT_ONCE)
+        self._turns: OrderedDict[tuple[str, Identity], _LastTurn] = OrderedDict()
 
-    async def ask_all(self, clusters: Sequence[RayCluster]) -> dict[Identity, Activity]:
-        late = Silent(f"other dashboards used up the {_ENDS_AFTER:.0f}s that a sweep has for Ray")
-        answers: dict[Identity, Activity] = {cluster.identity: late for cluster in clusters}
-        quick_first = sorted(clusters, key=lambda cluster: self._slow.get(cluster.identity, -1))
-        waiting = iter(in_turns(quick_first, lambda cluster: cluster.project))
-        deadline = asyncio.get_running_loop().time() + _ENDS_AFTER
+    async def ask_all(
+        self,
+        clusters: Sequence[RayCluster],
+        *,
+        due: Collection[Identity] = (),
+        within: float = WITHIN,
+        asker: str = "",
+    ) -> dict[Identity, Activity]:
+        """Ask those that are `due` first, and then those that `asker` asked longest ago.
 
-        async def work() -> None:
-            for cluster in waiting:
-                if (answer := await self._ask_by(deadline, cluster)) is None:
-                    return
-                answers[cluster.identity] = answer
-                await asyncio.sleep(0)  # one with no usable address is answered without any wait
+        No question starts after `within` seconds. A cluster that was not asked by then is Unclear.
+        """
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + within
+        not_asked = Unclear(
+            f"its dashboard was not asked, because others used up the {within:g}s that a sweep has for Ray",
+            "dashboards take turns, so a later sweep will ask it",
+        )
+        answers: dict[Identity, Activity] = {cluster.identity: not_asked for cluster in clusters}
+        put_off: list[RayCluster] = []
 
-        await asyncio.gather(*(work() for _ in clusters[:_AT_ONCE]))
+        async def ask(cluster: RayCluster) -> None:
+            began = clock()
+            answers[cluster.identity] = await self._ask(cluster)
+            self._remember(asker, cluster, _LastTurn(began, slow=clock() - began > SLOW_AFTER))
+
+        async def ask_until_slow(cluster: RayCluster) -> None:
+            question = group.create_task(ask(cluster))
+            await asyncio.wait([question], timeout=SLOW_AFTER)
+            if question.done():
+                return
+            if self._slow_lanes.locked():
+                question.cancel()
+                put_off.append(cluster)
+                self._remember(asker, cluster, self._last_turn(asker, cluster)._replace(slow=True))
+            else:
+                await self._slow_lanes.acquire()
+                question.add_done_callback(lambda _: self._slow_lanes.release())
+
+        quick, slow = self._queues(clusters, frozenset(due), asker)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(_run_each(ask, slow, self._slow_lanes, deadline))
+            await _run_each(ask_until_slow, quick, self._lanes, deadline)
+            await _run_each(ask, put_off, self._slow_lanes, deadline)
         return answers
 
-    async def _ask_by(self, deadline: float, cluster: RayCluster) -> Activity | None:
-        """Return None if no lane is free before the deadline."""
-        clock = asyncio.get_running_loop().time
-        async with AsyncExitStack() as lanes:
+    def _queues(
+        self, clusters: Sequence[RayCluster], due: Collection[Identity], asker: str
+    ) -> tuple[list[RayCluster], list[RayCluster]]:
+        """Return those that were quick last time, or are new, and those that were slow."""
+        turns = [(cluster, self._last_turn(asker, cluster)) for cluster in clusters]
+        # A new process remembers no turns, so each run starts elsewhere. The generator is our own,
+        # because a launcher that calls the library may have seeded the global one.
+        random.Random(asyncio.get_running_loop().time()).shuffle(turns)
+        turns.sort(key=lambda each: (each[0].identity not in due, each[1].asked_at))
+        return [each for each, last in turns if not last.slow], [each for each, last in turns if last.slow]
+
+    def _last_turn(self, asker: str, cluster: RayCluster) -> _LastTurn:
+        return self._turns.get((asker, cluster.identity), _NEVER)
+
+    def _remember(self, asker: str, cluster: RayCluster, turn: _LastTurn) -> None:
+        self._turns[asker, cluster.identity] = turn
+        self._turns.move_to_end((asker, cluster.identity))
+        if len(self._turns) > _REMEMBERED:
+            self._turns.popitem(last=False)
+
+
+async def _run_each(
+    ask: Callable[[RayCluster], Coroutine[Any, Any, None]],
+    clusters: Sequence[RayCluster],
+    lanes: asyncio.Semaphore,
+    deadline: float,
+) -> None:
+    """Wait for one lane at a time, so that calls which share the lanes get them in turn."""
+    async with asyncio.TaskGroup() as group:
+        for cluster in clusters:
+            if asyncio.get_running_loop().time() >= deadline:
+                return
             try:
                 async with asyncio.timeout_at(deadline):
-                    if cluster.identity in self._slow:
-                        await lanes.enter_async_context(self._slow_lanes)
-                    await lanes.enter_async_context(self._lanes)
+                    await lanes.acquire()
             except TimeoutError:
-                return None
-            if (began := clock()) >= deadline:
-                return None
-            answer = await self._ask(cluster)
-        self._slow.pop(cluster.identity, None)
-        if clock() - began > _SLOW:
-            self._slow[cluster.identity] = began
-            if len(self._slow) > _SLOW_REMEMBERED:
-                del self._slow[next(iter(self._slow))]
-        return answer
+                return
+            group.create_task(ask(cluster)).add_done_callback(lambda _: lanes.release())
+            await asyncio.sleep(0)  # Starting them all in one turn would stall the event loop.

@@ -2,13 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
+from typing import NamedTuple
 
-from ray_reaper.core.evidence.activity import Activity, Busy, Idle, Silent, Unclear
+from ray_reaper.api.values.times import format_time
+from ray_reaper.core.evidence.activity import Activity, Busy, Connected, Idle, Silent, Unclear
 from ray_reaper.core.evidence.failure import Failure
 
 MOST_NAMED = 20
 OVERLOADED = "the cause is usually on the cluster: check its head node's load and size, and its networking"
+
+
+class Session(NamedTuple):
+    """A live Ray Client session, which is how a notebook connects."""
+
+    job_id: str
+    started: datetime
+
+
+class SessionTasks(NamedTuple):
+    """What is known of the tasks of all sessions, once none was found unfinished."""
+
+    total: int
+    last_end_known: bool
 
 
 @dataclass(slots=True)
@@ -16,11 +32,17 @@ class Reading:
     """Filled in while the reply arrives, so that what it showed outlasts a deadline or a cut."""
 
     route: str
+    needed: bool = True  # False if it only refines a time, so that its failure spoils no answer
+    status: int | None = None
     heard: bool = False  # something answered, and nothing says that it was not Ray
     finished: bool = False
     work: list[str] = field(default_factory=list)
     omitted: int = 0
+    sessions: list[Session] = field(default_factory=list)
+    own_actors: list[str] = field(default_factory=list)  # the ids of those that run Ray's housekeeping
+    matching: int = 0  # how many rows of a listing match its filters, sent or not
     last_end: datetime | None = None
+    future_end: datetime | None = None
     failure: Failure | None = None
 
     def add_work(self, phrase: str) -> None:
@@ -29,21 +51,61 @@ class Reading:
         else:
             self.omitted += 1
 
+    def add_end(self, time: datetime) -> None:
+        if time > datetime.now(UTC):
+            self.future_end = max(time, self.future_end or time)
+        else:
+            self.last_end = max(time, self.last_end or time)
+
     def doubt(self, cause: str, fix: str = "") -> None:
         self.failure = self.failure or Failure(cause, fix)
 
 
-def combine(readings: Sequence[Reading], timeout: float) -> Activity:
-    """Any sign of work makes the cluster busy. It is idle only if every reply was read and shows none."""
-    failures = [each.failure for each in readings if each.failure]
-    failures += [_late(each, timeout) for each in readings if not each.finished]
-    if work := [phrase for each in readings for phrase in each.work]:
-        omitted = len(work[MOST_NAMED:]) + sum(each.omitted for each in readings)
-        return Busy(tuple(work[:MOST_NAMED]), omitted, complete=not failures)
-    if failures:
-        kind = Unclear if any(each.heard for each in readings) else Silent
-        return kind(failures[0].cause, failures[0].fix)
-    return Idle(max((each.last_end for each in readings if each.last_end), default=None))
+def sessions_in(readings: Sequence[Reading]) -> list[Session]:
+    return list(dict.fromkeys(session for each in readings for session in each.sessions))
+
+
+def combine(readings: Sequence[Reading], tasks: SessionTasks | None, timeout: float) -> Activity:
+    """Any sign of work makes the cluster busy. It is unused only if every reply was read and shows none."""
+    needed = [each for each in readings if each.needed]
+    failures = [each.failure for each in needed if each.failure]
+    failures += [_late(each, timeout) for each in needed if not each.finished]
+    work = [phrase for each in readings for phrase in each.work]
+    omitted = sum(each.omitted for each in readings)
+    last_end = max((each.last_end for each in readings if each.last_end), default=None)
+    future_end = max((each.future_end for each in readings if each.future_end), default=None)
+
+    if sessions := [
+        f"a Ray Client session is connected since {format_time(each.started)}"
+        for each in sessions_in(readings)
+    ]:
+        if tasks and not work and not failures:
+            return Connected(
+                tuple(sessions[:MOST_NAMED]),
+                len(sessions[MOST_NAMED:]),
+                last_use=last_end,
+                future_end=future_end,
+                task_count=tasks.total,
+                last_task_end_known=tasks.last_end_known,
+            )
+        if failures and not work:
+            sessions[0] += f", and may be in use ({failures[0].cause})"
+    if work := work + sessions:
+        return Busy(tuple(work[:MOST_NAMED]), omitted + len(work[MOST_NAMED:]), complete=not failures)
+    if not failures:
+        return Idle(last_end, future_end)
+    if _any_answered(needed):
+        return Unclear(failures[0].cause, failures[0].fix)
+    return Silent(failures[0].cause, failures[0].fix, all(each.status in (401, 403) for each in needed))
+
+
+def _any_answered(readings: Sequence[Reading]) -> bool:
+    # A 404 is how a Ray without Serve answers that route. But a proxy with no Ray behind it gives
+    # the same status on the other routes too.
+    errors = {each.status for each in readings if each.failure}
+    return any(
+        each.heard or (each.finished and not each.failure and each.status not in errors) for each in readings
+    )
 
 
 def _late(reading: Reading, timeout: float) -> Failure:

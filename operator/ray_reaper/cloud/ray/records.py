@@ -11,6 +11,8 @@ LARGEST_VALUE = 16 << 20
 _DEEPEST = 200
 
 Record = dict[str, Any]
+Keys = list[str | None]  # the way to a value; None stands for a list's item
+Envelope = dict[tuple[str | None, ...], Any]
 KEY = "(key)"  # the field that holds a record's own key, where the records are a mapping's values
 
 
@@ -19,19 +21,27 @@ class MalformedError(Exception):
 
 
 class RecordParser:
-    """Calls `take` with the `fields` of each item in the list or mapping that `path` leads to."""
+    """Calls `take` with the `fields` of each item in the list or mapping that `path` leads to.
+
+    `note_nested` sees each value that lies deeper in an item, and may add to its record.
+    """
 
     def __init__(
-        self, path: tuple[str, ...], fields: Collection[str], take: Callable[[Record], None]
+        self,
+        path: tuple[str, ...],
+        fields: Collection[str],
+        take: Callable[[Record], None],
+        note_nested: Callable[[Record, Keys, object], None] | None = None,
     ) -> None:
         self.outermost: type | None = None  # list or dict, once the text has begun as one
         self.found: type | None = None  # list or dict, once the records have begun
         self.count = 0
-        self.envelope: dict[tuple[str | None, ...], Any] = {}  # the `fields` on the way to them, by path
+        self.envelope: Envelope = {}  # the `fields` on the way to them, by path
         self._path = list(path)
         self._fields = frozenset(fields)
         self._take = take
-        self._keys: list[str | None] = []  # where the parser is; None stands for a list's item
+        self._note_nested = note_nested
+        self._keys: Keys = []  # where the parser is
         self._among_records = False
         self._record: Record | None = None
         self._held = 0
@@ -82,6 +92,8 @@ class RecordParser:
                 self._outer_value(value)
             elif len(keys) == field_depth and keys[-1] in fields and self._record is not None:
                 self._record[keys[-1]] = value
+            elif self._note_nested and self._record is not None:
+                self._note_nested(self._record, keys[field_depth - 1 :], value)
         self._events.clear()
 
     def _begin(self, kind: type) -> None:
@@ -106,8 +118,8 @@ class RecordParser:
         if self._among_records:
             self._record = {KEY: self._keys[-1]}
             self._end_record()
-        elif self._keys and self._keys[-1] in self._fields and self._on_the_way():
-            self.envelope[tuple(self._keys)] = value
-
-    def _on_the_way(self) -> bool:
-        return self._keys[:-1] == self._path[: len(self._keys) - 1]
+            return
+        # Of a list of plain values, the last one is kept.
+        keys = self._keys[:-1] if self._keys[-1:] == [None] else self._keys
+        if keys and keys[-1] in self._fields and keys[:-1] == self._path[: len(keys) - 1]:
+            self.envelope[tuple(keys)] = value

@@ -22,6 +22,17 @@ class Busy:
         return f"{named} and {rest:,} more" if self.complete else f"{named} and at least {rest:,} more"
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Connected(Busy):
+    """The only work is Ray Client sessions that run nothing, such as open notebooks."""
+
+    # The latest start of a session, or end of a job, a task or an actor. Ray's housekeeping is left out.
+    last_use: datetime | None = None
+    future_end: datetime | None = None  # as for Idle
+    task_count: int = 0  # of the live sessions' tasks. Any change, up or down, is a sign of life
+    last_task_end_known: bool = False  # if not, a task may have ended after `last_use`
+
+
 @dataclass(frozen=True, slots=True)
 class Idle:
     """Ray has no work."""
@@ -33,7 +44,7 @@ class Idle:
 
 @dataclass(frozen=True, slots=True)
 class Unclear(Failure):
-    """Ray answered, but not all of the answer could be read. The unread part may show work."""
+    """Ray was not asked, or not all of its answer could be read. What is unread may show work."""
 
 
 @dataclass(frozen=True, slots=True)
