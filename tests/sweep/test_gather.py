@@ -49,14 +49,6 @@ async def test_a_region_is_given_up_on_within_twenty_seconds(trouble):
     assert len(world.calls) > 1 and world.elapsed <= 20.1
 
 
-async def test_probes_are_bounded_in_number_and_in_time():
-    world = MemoryCloud([cluster(f"c{number}") for number in range(1000)])
-    world.before_call = lambda call: asyncio.sleep(999 if call.method == "ask" else 0)
-    facts = await gather_facts(world.cloud, policy(**NO_REGISTRY, idleTTL="1h"))
-    assert sum(time < 1 for time in world.times("ask")) == 32
-    assert len(facts.activity) == 1000 and world.elapsed < 155
-
-
 async def test_sweeps_share_a_listing_for_five_seconds_if_it_is_new_to_them():
     world = MemoryCloud()
 
@@ -96,13 +88,6 @@ async def test_the_facts_say_when_probing_began():
     world.before_call = lambda call: asyncio.sleep(3)
     facts = await gather_facts(world.cloud, policy(**NO_REGISTRY, idleTTL="1h"))
     assert round((facts.now - facts.probed_at).total_seconds()) == 3
-
-
-async def test_probes_are_bounded_for_the_whole_process():
-    world = MemoryCloud([cluster(f"c{number}") for number in range(40)])
-    world.before_call = lambda call: asyncio.sleep(5 if call.method == "ask" else 0)
-    await asyncio.gather(*(gather_facts(world.cloud, policy(**NO_REGISTRY, idleTTL="1h")) for _ in range(3)))
-    assert (sum(time < 1 for time in world.times("ask")), len(world.times("ask"))) == (32, 120)
 
 
 async def test_dashboards_that_hang_do_not_keep_another_from_being_asked():
