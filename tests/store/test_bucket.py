@@ -1,12 +1,14 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import requests
 
 from ray_reaper.cloud.errors import CloudError, DeniedError, NotFoundError, TransientError, UnansweredError
 from ray_reaper.sandbox.storage import StorageServer
 from ray_reaper.store.interface import ObjectInfo
 from ray_reaper.store.marker import create_store
 from ray_reaper.store.urls import open_store
+from tests.support.logins import logins
 from tests.support.private_ca import PrivateCA
 from tests.support.stored import CREATED
 from tests.support.stored import TIMEOUT as T
@@ -55,6 +57,26 @@ def test_times_are_by_the_buckets_clock(bucket_store, storage):
     yesterday = datetime.now(UTC) - timedelta(days=1)
     assert bucket_store.now(T) < yesterday
     assert bucket_store.write("a", b"1", T).written < yesterday
+
+
+def test_a_change_of_metadata_is_no_write_and_an_overwrite_is(bucket_store, storage):
+    written = bucket_store.write("a", b"1", T).written
+    storage.clock_ahead = timedelta(days=1)
+    patched = requests.patch(f"{storage.url}/storage/v1/b/acme-ray-reaper/o/team%2Fa", json={}).json()
+    assert patched["updated"] > patched["timeCreated"]
+    assert bucket_store.stat("a", T).written == bucket_store.list_prefix("a", 1, T)[0].written == written
+    assert bucket_store.write("a", b"1", T).written >= written + timedelta(days=1)
+
+
+def test_a_new_login_is_taken_up_once_the_old_one_has_failed(bucket_store, monkeypatch, tmp_path):
+    with logins(tmp_path, monkeypatch) as login:
+        bucket_store.close()
+        bucket_store.now(T)
+        login.expire()
+        with pytest.raises(CloudError, match="could not get a Google token"):
+            bucket_store.now(T)
+        login.renew()
+        assert bucket_store.stat("store.json", T)
 
 
 def test_a_second_write_within_a_second_is_turned_away_for_now(bucket_store, storage):

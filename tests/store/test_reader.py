@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from ray_reaper.cloud.errors import CloudError, NotFoundError, TransientError, UnansweredError
-from ray_reaper.core.evidence.store import Holder, StoreEvidence
+from ray_reaper.core.evidence.store import Holder, Keep, StoreEvidence
 from ray_reaper.store import lookups, objects
 from ray_reaper.store.reader import StoreReader
 from ray_reaper.store.urls import open_store
@@ -171,13 +171,39 @@ async def test_requests_follow_the_clusters_and_not_the_strays_or_the_renewals(b
 
     await requests()
     quiet = await requests()
-    assert (quiet["list"], quiet["read"]) == (4, 0)
+    assert (quiet["list"], quiet["read"]) == (3, 0)
     for number in range(5000):
         storage.put(BUCKET, f"team/leases/run-{number}x/a.json", holder)
     assert await requests() == quiet
     for number in range(5000):
         storage.put(BUCKET, f"team/keeps/123/us-central1/ray-{number}x/a.json", b"")
     assert (await requests())["list"] == 5
+
+
+@pytest.mark.parametrize(("ended", "most_lists"), [(1000, 2), (10_000, 11)])
+async def test_old_keeps_do_not_cost_a_request_for_each_location(bucket_store, storage, ended, most_lists):
+    fleet = [cluster(number=str(number)) for number in range(4000)]
+    old = objects.encode_keep(Keep(CREATED, "ada", ""))
+    for number in range(ended):
+        gone = cluster(f"gone-{number}", number=str(number % 4000))
+        storage.put(BUCKET, f"team/{objects.keep_key(gone)}", old)
+    kept = {each.identity: put_keep(bucket_store, each, reason=each.project_number) for each in fleet[::999]}
+    storage.calls.clear()
+    assert (await read(bucket_store, *fleet)).keeps == kept
+    made = Counter(action for action, name in storage.calls if "keeps/" in name)
+    assert made["list"] <= most_lists and made.total() == made["list"] + len(kept)
+
+
+@pytest.mark.parametrize("locations", [1, 30, 90])
+async def test_no_keep_is_lost_at_the_edge_of_a_page_or_beyond_the_last(bucket_store, storage, locations):
+    fleet = [cluster(f"ray-{number}", number=str(number % locations)) for number in range(90)]
+    keep = Keep(CREATED, "ada", "")
+    for each in fleet:
+        key = f"team/{objects.keep_key(each)}"
+        storage.put(BUCKET, key, objects.encode_keep(keep))
+        for number in range(26):  # 27 to a folder, so that the 1,000th object is a keep
+            storage.put(BUCKET, f"{key}-{number}", b"")
+    assert (await read(bucket_store, *fleet)).keeps == {each.identity: keep for each in fleet}
 
 
 @pytest.mark.parametrize("action", ["stat", "list", "read"])

@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from ray_reaper.sandbox.http_thread import LoopbackServer
 from ray_reaper.sandbox.storage_objects import Bucket, StorageApiError, StoredObject
 
-Action = Literal["stat", "read", "list", "write", "delete"]
+Action = Literal["stat", "read", "list", "write", "patch", "delete"]
 
 _ROUTE = re.compile(r"(/upload|/download)?/storage/v1/b/([^/]+)/o(?:/(.+))?")
 
@@ -104,6 +104,8 @@ class StorageServer:
                 return bucket.page(query, self.page_size)
             if action == "write":
                 return bucket.put(name, body, self.now(), generation, self.seconds_between_writes).resource()
+            if action == "patch":
+                return bucket.patch(name, self.now(), generation).resource()
             if action == "delete":
                 bucket.delete(name, generation)
                 return None
@@ -126,8 +128,8 @@ class StorageServer:
 def _action_of(method: str, name: str, query: dict[str, str]) -> Action:
     if method in ("POST", "PUT") and (query.get("uploadType") == "multipart" or "name" in query):
         return "write"
-    if method == "DELETE" and name:
-        return "delete"
+    if method in ("PATCH", "DELETE") and name:
+        return "patch" if method == "PATCH" else "delete"
     if method == "GET" and "delimiter" not in query:
         return "list" if not name else "read" if query.get("alt") == "media" else "stat"
     raise StorageApiError(400, "invalid", "This call is not served.")
@@ -191,7 +193,7 @@ class _StorageHandler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_POST = do_PUT = do_DELETE = do_GET
+    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
 
     def date_time_string(self, timestamp: float | None = None) -> str:
         return format_datetime(self.server.storage.now(), usegmt=True)

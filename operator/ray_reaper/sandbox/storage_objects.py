@@ -5,7 +5,7 @@ import hashlib
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import islice
 
@@ -24,14 +24,16 @@ class StoredObject:
     name: str
     data: bytes
     generation: int
-    updated: datetime
+    created: datetime  # of this generation
+    updated: datetime  # a change of metadata moves it too
 
     def resource(self) -> dict[str, str]:
         return {
             "name": self.name,
             "size": str(len(self.data)),
             "generation": str(self.generation),
-            "updated": self.updated.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+            "timeCreated": _stamp(self.created),
+            "updated": _stamp(self.updated),
             "md5Hash": base64.b64encode(hashlib.md5(self.data, usedforsecurity=False).digest()).decode(),
             "crc32c": base64.b64encode(google_crc32c.value(self.data).to_bytes(4)).decode(),
         }
@@ -62,7 +64,12 @@ class Bucket:
         elif gap and now - old.updated < timedelta(seconds=gap):
             raise StorageApiError(429, "rateLimitExceeded", f"The object {name} is written too often.")
         self._generation = max(self._generation + 1, int(now.timestamp() * 1e6))
-        self.objects[name] = StoredObject(name, data, self._generation, now)
+        self.objects[name] = StoredObject(name, data, self._generation, now, now)
+        return self.objects[name]
+
+    def patch(self, name: str, now: datetime, if_generation: str | None = None) -> StoredObject:
+        """Note a change of metadata. The metadata itself is not kept."""
+        self.objects[name] = replace(self.get(name, if_generation), updated=now)
         return self.objects[name]
 
     def delete(self, name: str, if_generation: str | None = None) -> None:
@@ -72,7 +79,10 @@ class Bucket:
     def page(self, query: dict[str, str], largest: int) -> dict[str, object]:
         size = min(int(query.get("maxResults", largest)), largest)
         found = list(islice(self._matching(query), size + 1))
-        reply: dict[str, object] = {"items": [each.resource() for each in found[:size]]} if found else {}
+        items = [each.resource() for each in found[:size]]
+        if asked := re.search(r"items\((.*)\)", query.get("fields", "")):
+            items = [{field: item[field] for field in asked[1].split(",")} for item in items]
+        reply: dict[str, object] = {"items": items} if found else {}
         return reply | ({"nextPageToken": found[size].name} if len(found) > size else {})
 
     def _matching(self, query: dict[str, str]) -> Iterator[StoredObject]:
@@ -92,6 +102,10 @@ class Bucket:
         generation = self.objects[name].generation if name in self.objects else 0
         if if_generation not in (None, str(generation)):
             raise StorageApiError(412, "conditionNotMet", "A precondition did not hold.")
+
+
+def _stamp(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def _folders_of(glob: str) -> list[str]:

@@ -18,19 +18,17 @@ from ray_reaper.cloud.credentials import auth_error, authorized_session, default
 from ray_reaper.cloud.errors import CHECK_PATH, CloudError, NotFoundError, TransientError, UnansweredError
 from ray_reaper.cloud.refusals import refusal
 from ray_reaper.cloud.tls import tls_error
-from ray_reaper.store.interface import Deadline, ObjectChangedError, ObjectInfo, check_key, check_size
-from ray_reaper.store.objects import MARKER
-from ray_reaper.store.urls import split_bucket_url
+from ray_reaper.store.interface import MARKER, Deadline, ObjectChangedError, ObjectInfo, check_key, check_size
 
-_FIELDS = "nextPageToken,items(name,size,updated,generation,md5Hash)"
+_FIELDS = "nextPageToken,items(name,size,timeCreated,generation,md5Hash)"
 _PAGE = 1000
 _LONGEST_GLOB = 1024  # Google's limit, in bytes
 
 
 class BucketStore:
-    def __init__(self, url: str, emulator: str) -> None:
+    def __init__(self, url: str, name: str, root: str, emulator: str) -> None:
         self.url = url
-        self._name, self._root = split_bucket_url(url)
+        self._name, self._root = name, root
         self._emulator = emulator
         self._connecting = threading.Lock()
         self._connected: Any = None
@@ -112,8 +110,9 @@ class BucketStore:
         return found
 
     def close(self) -> None:
-        if self._connected is not None:
-            self._connected.client.close()
+        bucket, self._connected = self._connected, None
+        if bucket is not None:
+            bucket.client.close()
 
     def _list_together(
         self, parent: str, names: Sequence[str], deadline: Deadline
@@ -162,14 +161,15 @@ class BucketStore:
         return self._root + key
 
     def _info(self, blob: Any) -> ObjectInfo:
-        key, written = blob.name.removeprefix(self._root), blob.updated
+        # Not `updated`, which a change of metadata or of storage class moves too. An overwrite moves both.
+        key, written = blob.name.removeprefix(self._root), blob.time_created
         if written is None or blob.size is None or blob.generation is None:
             raise CloudError(f"Cloud Storage did not say when {key} was written", "check the proxy")
         return ObjectInfo(key, blob.size, written, str(blob.generation), blob.md5_hash or "")
 
     def _bucket(self) -> Any:
         with self._connecting:
-            if self._connected is None:
+            if (bucket := self._connected) is None:
                 anonymous = AnonymousCredentials()  # type: ignore[no-untyped-call]
                 credentials = anonymous if self._emulator else default_credentials()
                 session = authorized_session(credentials)
@@ -180,8 +180,8 @@ class BucketStore:
                 client = Client(project=None, credentials=credentials, _http=session, client_options=options)
                 # Or newer clients fetch the bucket for their traces, on a thread with retries of its own.
                 client._bucket_metadata_cache = None
-                self._connected = client.bucket(self._name)
-            return self._connected
+                bucket = self._connected = client.bucket(self._name)
+            return bucket
 
     def _note_date(self, reply: requests.Response, **_: object) -> None:
         self._last_reply.date = reply.headers.get("Date")
@@ -196,8 +196,11 @@ class BucketStore:
                 raise ObjectChangedError(key) from None
             raise self._translated(error) from None
         except exceptions.GoogleAPICallError as error:
+            if error.code == 401:
+                self.close()
             raise self._translated(error) from None
         except GoogleAuthError as error:
+            self.close()  # a new login, or a new key, is only seen by looking the credentials up again
             raise auth_error(error) from None
         except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
             cause = f"Cloud Storage did not answer ({type(error).__name__})"

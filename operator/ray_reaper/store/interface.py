@@ -11,6 +11,7 @@ from typing import Protocol
 
 from ray_reaper.cloud.errors import CloudError, UnansweredError
 
+MARKER = "store.json"  # every store has it
 # As `if_generation`: only if there is no such object yet.
 ABSENT = "0"
 
@@ -30,7 +31,7 @@ class DamagedError(CloudError):
 class ObjectInfo:
     key: str
     size: int
-    written: datetime  # by the store's clock
+    written: datetime  # its content, by the store's clock
     generation: str  # new with every write
     digest: str = ""  # of the content, if the store knows it without reading
 
@@ -65,7 +66,8 @@ class Store(Protocol):
         An error that concerns one folder alone is that folder's answer.
         """
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Drop the connections and the credentials. A later call finds them afresh."""
 
 
 class Deadline:

@@ -1,11 +1,12 @@
 """Reading leases, keeps and the pause. They are untrusted: a bad object affects only its own clusters."""
 
 import time
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ray_reaper.api.values.text import one_line
 from ray_reaper.cloud.errors import CloudError, TransientError
@@ -21,10 +22,16 @@ _T = TypeVar("_T")
 _MOST_REMEMBERED = 50_000
 _FEW_CLUSTERS = 20  # so few are quicker to look up than to rule out
 _ONE_PAGE = 1000
+_LOCATIONS_FOR_A_PAGE = 20  # pages come one at a time, and locations are asked side by side
 _KEEPS_OF_ONE_NAME = 20  # clusters that had the name before leave theirs in the same folder
 _HOLDERS_ALWAYS_READ = 10
 _SECONDS_FOR_ONE_LEASE = 2.0
 _CROWDED_LEASE_FIX = "use a new id for each run, and delete the old holders"
+
+
+class KeepScan(NamedTuple):
+    found: list[tuple[RayCluster, ObjectInfo]]
+    unscanned: list[list[RayCluster]]  # by location
 
 
 class Lookups:
@@ -52,18 +59,25 @@ class Lookups:
         folders = self._store.list_folders(objects.LEASES, ids, objects.MOST_HOLDERS + 1, deadline.left())
         return found | {name: self._lease(name, folders[name], deadline) for name in ids}
 
-    def maybe_kept(self, clusters: Sequence[RayCluster], deadline: Deadline) -> list[list[RayCluster]]:
-        """Return the clusters that may have a keep, grouped by location."""
-        # A bucket usually has few keeps, and then one request rules out most clusters.
-        if len(clusters) > _FEW_CLUSTERS and is_bucket(self._store.url):
-            listed = self._store.list_prefix(f"{objects.KEEPS}/", _ONE_PAGE, deadline.left())
-            if len(listed) < _ONE_PAGE:
-                folders = {tuple(info.key.rsplit("/", 2)[:2]) for info in listed}
-                clusters = [each for each in clusters if folders and objects.keep_folder(each) in folders]
-        located = defaultdict(list)
-        for cluster in clusters:
-            located[cluster.project_number, cluster.region].append(cluster)
-        return list(located.values())
+    def scan_keeps(self, clusters: Sequence[RayCluster], deadline: Deadline) -> KeepScan:
+        """List a bucket's keeps by the page, which settles many locations in each request."""
+        if len(clusters) <= _FEW_CLUSTERS or not is_bucket(self._store.url):
+            return KeepScan([], _by_location(clusters))
+        wanted = {objects.keep_key(cluster): cluster for cluster in clusters}
+        keys, found = sorted(wanted), []
+        for _ in range(1 + len(_by_location(clusters)) // _LOCATIONS_FOR_A_PAGE):
+            # Each page starts just before the next key that is wanted, and so skips the keeps in between.
+            page = self._store.list_prefix(f"{objects.KEEPS}/", _ONE_PAGE, deadline.left(), keys[0][:-1])
+            found += [(wanted[info.key], info) for info in page if info.key in wanted]
+            keys = keys[bisect_right(keys, page[-1].key) :] if len(page) == _ONE_PAGE else []
+            if not keys:
+                break
+        return KeepScan(found, _by_location([wanted[key] for key in keys]))
+
+    def listed_keeps(
+        self, found: Sequence[tuple[RayCluster, ObjectInfo]], deadline: Deadline
+    ) -> dict[Identity, Keep]:
+        return {cluster.identity: self._keep(info, deadline) for cluster, info in found}
 
     def keeps(
         self, clusters: Sequence[RayCluster], now: datetime, deadline: Deadline
@@ -75,8 +89,8 @@ class Lookups:
         for cluster, name in zip(clusters, names, strict=True):
             if isinstance(listed := folders[name], CloudError):
                 found[cluster.identity] = objects.unreadable_keep(listed.failure.cause, now)
-            elif listed and (keep := self._keep(objects.keep_key(cluster), listed, deadline)):
-                found[cluster.identity] = keep
+            elif listed and (info := self._find(objects.keep_key(cluster), listed, deadline)):
+                found[cluster.identity] = self._keep(info, deadline)
         return found
 
     def _lease(
@@ -104,13 +118,13 @@ class Lookups:
             holders.append(Holder(info.written, *fields))
         return tuple(holders)
 
-    def _keep(self, key: str, listed: list[ObjectInfo], deadline: Deadline) -> Keep | None:
-        info = next((each for each in listed if each.key == key), None)
-        if info is None and len(listed) == _KEEPS_OF_ONE_NAME:
+    def _find(self, key: str, listed: list[ObjectInfo], deadline: Deadline) -> ObjectInfo | None:
+        if len(listed) == _KEEPS_OF_ONE_NAME:
             # Other objects have filled the listing, and must not hide this one.
-            info = self._store.stat(key, deadline.left())
-        if info is None:
-            return None
+            return self._store.stat(key, deadline.left())
+        return next((each for each in listed if each.key == key), None)
+
+    def _keep(self, info: ObjectInfo, deadline: Deadline) -> Keep:
         info, keep = self._load(info, objects.decode_keep, deadline)
         if isinstance(keep, Failure):
             return objects.unreadable_keep(keep.cause, info.written)
@@ -142,3 +156,10 @@ class Lookups:
             self._decoded.clear()
         self._decoded[name] = version, value
         return info, value
+
+
+def _by_location(clusters: Sequence[RayCluster]) -> list[list[RayCluster]]:
+    located = defaultdict(list)
+    for cluster in clusters:
+        located[cluster.project_number, cluster.region].append(cluster)
+    return list(located.values())

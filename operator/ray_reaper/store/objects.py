@@ -13,6 +13,7 @@ from urllib.parse import quote
 from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.text import one_line, quoted
 from ray_reaper.core.evidence.store import Keep
+from ray_reaper.store.interface import MARKER as MARKER
 from ray_reaper.store.interface import DamagedError
 from ray_reaper.store.urls import is_bucket
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from ray_reaper.core.cluster import RayCluster
 
 VERSION = 1
-MARKER = "store.json"
 PAUSE = "pause"
 LEASES = "leases"
 KEEPS = "keeps"

@@ -20,6 +20,7 @@ _THREADS = 32
 # Fewer for one reading, so that a large plan leaves threads for the second looks.
 _THREADS_EACH = 8
 _BATCH = 100
+_DOWNLOADS = 10  # in one batch, since each is a request
 
 
 class StoreReader:
@@ -47,9 +48,12 @@ class StoreReader:
         ids = sorted({cluster.labels[LEASE_LABEL] for cluster in clusters if LEASE_LABEL in cluster.labels})
         leases = await self._merged([partial(lookups.leases, batch, deadline) for batch in _batches(ids)])
 
-        located = await self._call(partial(lookups.maybe_kept, clusters, deadline))
-        batches = [batch for together in located for batch in _batches(together)]
-        keeps = await self._merged([partial(lookups.keeps, batch, now, deadline) for batch in batches])
+        scan = await self._call(partial(lookups.scan_keeps, clusters, deadline))
+        unscanned = [batch for together in scan.unscanned for batch in _batches(together)]
+        keeps = await self._merged(
+            [partial(lookups.listed_keeps, batch, deadline) for batch in _batches(scan.found, _DOWNLOADS)]
+            + [partial(lookups.keeps, batch, now, deadline) for batch in unscanned]
+        )
 
         paused = await self._call(partial(lookups.pause, deadline))
         # Again, because a directory that was unmounted meanwhile has read as no keeps and no pause.
@@ -77,5 +81,5 @@ class StoreReader:
         return merged
 
 
-def _batches(items: Sequence[_T]) -> Iterator[Sequence[_T]]:
-    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
+def _batches(items: Sequence[_T], size: int = _BATCH) -> Iterator[Sequence[_T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

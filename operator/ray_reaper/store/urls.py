@@ -62,7 +62,7 @@ def open_store(url: str) -> Store:
     if is_bucket(url):
         from ray_reaper.store.bucket import BucketStore
 
-        return BucketStore(url, emulator_url(STORAGE_EMULATOR))
+        return BucketStore(url, *split_bucket_url(url), emulator_url(STORAGE_EMULATOR))
     from ray_reaper.store.directory import DirectoryStore
 
     return DirectoryStore(url)
