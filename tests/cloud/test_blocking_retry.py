@@ -1,3 +1,4 @@
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,8 @@ from ray_reaper.cloud.errors import DeniedError, TransientError
 def clock(monkeypatch):
     slept = []
     clock = SimpleNamespace(sleep=slept.append, monotonic=lambda: sum(slept))
-    monkeypatch.setattr(retry, "time", clock)
+    monkeypatch.setattr("tenacity.time", clock)
+    monkeypatch.setattr("tenacity.nap.time", clock)
     return clock
 
 
@@ -36,3 +38,9 @@ def test_no_attempt_starts_after_the_time_allowed(clock):
 
 def test_a_refusal_is_not_tried_again(clock):
     assert starts_of_attempts(clock, DeniedError("no")) == [0]
+
+
+def test_it_draws_nothing_from_a_launchers_random_numbers(clock):
+    before = random.getstate()
+    assert len(starts_of_attempts(clock, TransientError("busy"))) > 1
+    assert random.getstate() == before

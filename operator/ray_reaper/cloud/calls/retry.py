@@ -2,11 +2,11 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
-from itertools import islice
 from typing import TypeVar
+
+import tenacity
 
 from ray_reaper.cloud.calls.rate_limit import Turn
 from ray_reaper.cloud.errors import CHECK_PATH, TransientError, UnansweredError
@@ -18,7 +18,7 @@ PATIENCE = 20.0
 _SHORTEST_ATTEMPT = 1.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 # Few, since a person or a launch waits, but enough to outlast a bucket's one write a second to an object.
-_BLOCKING_RETRIES = 4
+_BLOCKING_ATTEMPTS = 5
 
 
 def pauses(first: float, longest: float, growth: float = 2) -> Iterator[float]:
@@ -78,13 +78,11 @@ async def paced(
 
 def retry_blocking(call: Callable[[], _T], within: float = PATIENCE) -> _T:
     """For a caller with no event loop. No attempt starts later than `within` seconds from now."""
-    last_start = time.monotonic() + within
-    # No jitter: this runs in launchers, and must not draw from a `random` that they have seeded.
-    for pause in islice(pauses(_FIRST_PAUSE, _LONGEST_PAUSE), _BLOCKING_RETRIES):
-        try:
-            return call()
-        except TransientError:
-            if time.monotonic() + pause > last_start:
-                raise
-        time.sleep(pause)
-    return call()
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(TransientError),
+        # No jitter: this runs in launchers, and must not draw from a `random` that they have seeded.
+        wait=tenacity.wait_exponential(_FIRST_PAUSE),
+        stop=tenacity.stop_after_attempt(_BLOCKING_ATTEMPTS) | tenacity.stop_before_delay(within),
+        reraise=True,
+    )
+    return retrying(call)
