@@ -11,6 +11,7 @@ import pytest
 import ray_reaper
 from ray_reaper import LeaseError, lease
 from ray_reaper.library import leases
+from tests.support.logins import logins
 from tests.support.stored import TIMEOUT, lease_state
 from tests.support.wait import wait_for
 
@@ -159,6 +160,37 @@ def test_the_block_does_not_start_if_the_lease_cannot_be_written(bucket_store, s
     storage.fail(403, reason="forbidden", action="write")
     with pytest.raises(LeaseError, match=r"403.*init-store"), lease(bucket_store.url):
         pytest.fail("the block started")
+
+
+@pytest.mark.parametrize("reason", ["forbidden", "retentionPolicyNotMet"])
+def test_the_block_does_not_start_if_the_lease_could_never_be_renewed(bucket_store, storage, reason):
+    storage.fail(403, reason=reason, action="delete")
+    with pytest.raises(LeaseError, match=r"not replaced.*403.*retention"), lease(bucket_store.url, id="run"):
+        pytest.fail("the block started")
+    assert holders(bucket_store) == []
+
+
+def test_the_start_writes_no_object_twice_and_leaves_only_its_holder(bucket_store, storage):
+    storage.seconds_between_writes = 3600
+    with lease(bucket_store.url, id="run"):
+        assert bucket_store.list_prefix("leases/", 10, TIMEOUT) == holders(bucket_store) != []
+        storage.seconds_between_writes = 0
+
+
+@pytest.mark.slow
+def test_a_holder_renews_again_after_a_new_login(bucket_store, monkeypatch, tmp_path, caplog):
+    with logins(tmp_path, monkeypatch) as login, lease(bucket_store.url, id="run", ttl="30s"):
+        login.expire()
+        wait_for(lambda: "could not get a Google token" in caplog.text, "a failed renewal")
+        login.renew()
+        wait_for_renewal(bucket_store)
+
+
+def test_a_login_that_was_renewed_before_the_next_write_costs_no_write(bucket_store, monkeypatch, tmp_path):
+    with logins(tmp_path, monkeypatch) as login, lease(bucket_store.url) as held:
+        login.expire()
+        login.renew()
+    assert lease_state(bucket_store, held.id) == "released"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from typing import Self
 
 from ray_reaper.api.values.durations import format_duration, parse_duration
 from ray_reaper.cloud.calls.retry import retry_blocking
-from ray_reaper.cloud.errors import CloudError
+from ray_reaper.cloud.errors import CloudError, TransientError
 from ray_reaper.core.evidence.store import LEASE_LABEL
 from ray_reaper.store import objects
 from ray_reaper.store.marker import require_store
@@ -125,7 +125,7 @@ class _Renewer:
 
     def start(self) -> None:
         try:
-            retry_blocking(lambda: self._write(released=False), _PATIENCE - _CALL_TIMEOUT)
+            retry_blocking(self._begin, _PATIENCE - _CALL_TIMEOUT)
         except BaseException:
             self._store.close()
             raise
@@ -142,16 +142,41 @@ class _Renewer:
             interval = pause = min(self._ttl.total_seconds() / 4, _LONGEST_INTERVAL)
             while not self._stopping.wait(pause):
                 try:
-                    self._write(released=False)
+                    self._renew(released=False)
                     pause = interval
                 except Exception as error:  # whatever it is, the renewals must go on
                     pause = interval / 4
                     self._warn(f"could not be renewed, and will be tried again: {error}")
             try:
                 # Without a release this is a last renewal, which gives the next task a whole ttl to join.
-                retry_blocking(lambda: self._write(released=self._release), _PATIENCE - _CALL_TIMEOUT)
+                retry_blocking(lambda: self._renew(released=self._release), _PATIENCE - _CALL_TIMEOUT)
             except Exception as error:
                 self._warn(f"could not be written at its end, so it is left to lapse: {error}")
+
+    def _begin(self) -> None:
+        require_store(self._store, _CALL_TIMEOUT)
+        # A renewal overwrites, which takes the right to delete, and no retention policy. Deleting another
+        # object proves both, without the second that a bucket wants between two writes to one object.
+        probe = f"{objects.LEASES}/{self._id}.{_random_name()}.probe"
+        self._store.write(probe, b"", _CALL_TIMEOUT)
+        try:
+            self._store.delete(probe, _CALL_TIMEOUT)
+        except TransientError:
+            raise
+        except CloudError as error:
+            cause = f"objects can be created but not replaced, as a renewal must: {error.failure.cause}"
+            fix = error.failure.fix or "check the store's grants"
+            raise CloudError(cause, f"{fix}, and use a bucket with no retention policy") from None
+        self._store.write(self._key, objects.encode_holder(self._ttl, released=False), _CALL_TIMEOUT)
+
+    def _renew(self, *, released: bool) -> None:
+        try:
+            self._write(released=released)
+        except TransientError:
+            raise
+        except CloudError:
+            self._store.close()  # to look up the credentials again: their owner may have logged in since
+            self._write(released=released)
 
     def _write(self, *, released: bool) -> None:
         # Each time: a write under an empty mount point would succeed, and protect nothing.
