@@ -16,15 +16,31 @@ def test_it_makes_a_store_once_and_prints_the_grants_each_time(cli, storage):
     assert "gcloud" in grants and grants_again == grants and said_again != said
 
 
+def printed(cli, url):
+    lines = cli("init-store", url).stdout.replace("\\\n", "").splitlines()
+    return [shlex.split(line)[2:] for line in lines if line.startswith("  gcloud storage ")]
+
+
 def test_owners_may_write_only_leases_and_keeps_and_the_reaper_only_its_own(cli, storage):
-    lines = cli("init-store", f"gs://{BUCKET}/team").stdout.replace("\\\n", "").splitlines()
-    grants = [shlex.split(line)[5:] for line in lines if line.startswith("  gcloud ")]
+    grants = [words[3:] for words in printed(cli, f"gs://{BUCKET}/team") if words[1] != "create"]
     writes = {member: condition for member, role, condition in grants if not role.endswith("objectViewer")}
     root = f"projects/_/buckets/{BUCKET}/objects/team"
     assert {member: condition.split('"')[1::2] for member, condition in writes.items()} == {
         "--member=group:OWNERS": [f"{root}/leases/", f"{root}/keeps/"],
         "--member=serviceAccount:REAPER": [f"{root}/history/", f"{root}/state/"],
     }
+
+
+@pytest.mark.parametrize(
+    ("prefix", "kind", "place"), [("", "buckets", ""), ("/a/b", "managed-folders", "/a/b/")]
+)
+def test_both_may_read_the_whole_store_and_nothing_beside_it(cli, storage, prefix, kind, place):
+    commands, where = printed(cli, f"gs://{BUCKET}{prefix}"), f"gs://{BUCKET}{place}"
+    assert [words[:5] for words in commands if "--condition=None" in words] == [
+        [kind, "add-iam-policy-binding", where, f"--member={member}", "--role=roles/storage.objectViewer"]
+        for member in ("group:OWNERS", "serviceAccount:REAPER")
+    ]
+    assert (commands[0] == ["managed-folders", "create", where]) == bool(prefix)
 
 
 def test_a_directory_is_made_and_named_in_full(cli, tmp_path, monkeypatch):
