@@ -1,11 +1,14 @@
 """`ray-reaper lease`: hold a lease for as long as a command runs."""
 
+import errno
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 
 import click
 
@@ -16,14 +19,11 @@ from ray_reaper.cli.options import parsed_by
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.logs import configure_logs
 from ray_reaper.cli.store_option import required, store_option
-from ray_reaper.library.leases import LeaseError, lease
+from ray_reaper.library.leases import Lease, LeaseError, lease
 from ray_reaper.store.objects import parse_lease_id
 
 _LEASE_ENV = "RAY_REAPER_LEASE"
-_PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
-_SENT_BY_KEYS = ("SIGINT", "SIGQUIT")
-# As a shell reports them.
-_CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128
+_CANNOT_RUN, _NOT_FOUND = 126, 127  # as a shell reports them
 
 
 @click.command(
@@ -55,59 +55,72 @@ _CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128
 def command(
     store: str | None, ttl: timedelta, lease_id: str | None, release: bool | None, words: tuple[str, ...]
 ) -> None:
-    """Run COMMAND, and hold a lease until it ends.
+    """Run COMMAND, and hold a lease until it and the processes that it started have ended.
 
-    COMMAND must create its clusters with the label ray-reaper-lease=$RAY_REAPER_LEASE. Signals are passed
-    on to it, and its exit code is passed back. If the lease cannot be written, it is not run.
+    COMMAND must create its clusters with the label ray-reaper-lease=$RAY_REAPER_LEASE. It gets signals and
+    ends just as it does alone. If the lease cannot be written, it is not run.
 
     \b
     Examples:
       ray-reaper lease --store gs://acme-ray-reaper -- ./train.sh
       ray-reaper lease --id run-4711 --ttl 1h -- python evaluate.py
     """
+    if not words[0]:
+        raise click.UsageError("COMMAND is empty: name a program, as in `ray-reaper lease -- ./train.sh`")
     try:
         held = lease(required(store), ttl=ttl, id=lease_id, release=release)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="'--ttl'") from None
     configure_logs(level="warning")
     try:
-        # The handlers outlast the lease, so that a second signal cannot cut the release short.
-        with ExitStack() as handlers, held:
-            code = _run(words, {**os.environ, _LEASE_ENV: held.id}, handlers)
-    except LeaseError as error:
+        code = _run(held, words)
+    except (LeaseError, OSError) as error:
         raise CommandError(Exit.UNREAD, str(error)) from None
     raise click.exceptions.Exit(code)
 
 
-def _run(words: Sequence[str], environment: Mapping[str, str], handlers: ExitStack) -> int:
-    child: subprocess.Popen[bytes] | None = None
-    early: list[int] = []
+def _run(held: Lease, words: Sequence[str]) -> int:
+    environment = _callers_environment() | {_LEASE_ENV: held.id}
+    if sys.platform == "win32":  # it can neither fork nor exec
+        with held:
+            return _run_on_windows(words, environment)
+    from ray_reaper.cli.wrapper import container, holder
 
-    def pass_on(number: int, _frame: object) -> None:
-        if child is None:
-            early.append(number)
-        # A terminal sends Ctrl-C to the child too, and a second one would interrupt its clean-up.
-        elif not (signal.Signals(number).name in _SENT_BY_KEYS and _in_foreground()):
-            child.send_signal(number)
+    if os.getpid() == 1:
+        return container.run_as_init(held, lambda: _become(words, environment))
+    holder.start_holder(held)
+    return _become(words, environment)
 
-    for number in (getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup, which the child must inherit
-            handlers.callback(signal.signal, number, signal.signal(number, pass_on))
+
+def _callers_environment() -> dict[str, str]:
+    """Where no locale is set, Python sets LC_CTYPE as it starts, which would change how tools read bytes."""
+    environment = dict(os.environ)
+    with suppress(OSError):
+        if b"\0LC_CTYPE=" not in b"\0" + Path("/proc/self/environ").read_bytes():
+            environment.pop("LC_CTYPE", None)
+    return environment
+
+
+def _become(words: Sequence[str], environment: Mapping[str, str]) -> int:
+    """Replace this process, so that the command's signals and status are its own. Return only on failure."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would too
+        signal.signal(number, signal.SIG_DFL)
     try:
-        child = subprocess.Popen(words, env=environment, close_fds=False)
+        os.execvpe(words[0], list(words), environment)
     except OSError as error:
-        terminal.complain(f"{quoted(words[0])} cannot be run ({error.strerror}): check its path and its mode")
-        return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-    for number in early:
-        child.send_signal(number)
-    while (code := child.poll()) is None:
-        # Not one long wait: a signal that lands on the renewing thread would not wake this one to pass it on.
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(timeout=1)
-    return code if code >= 0 else _SIGNALLED - code
+        if error.errno == errno.ENOEXEC:  # a script with no #! line, which a shell runs itself
+            os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *words], environment)
+        return _cannot_run(words[0], error)
 
 
-def _in_foreground() -> bool:
-    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as tty:
-        return os.tcgetpgrp(tty.fileno()) == os.getpgrp()
-    return False
+def _run_on_windows(words: Sequence[str], environment: Mapping[str, str]) -> int:
+    signal.signal(signal.SIGINT, lambda *_: None)  # the console sends Ctrl-C to the command too
+    try:
+        return subprocess.call(words, env=environment)
+    except OSError as error:
+        return _cannot_run(words[0], error)
+
+
+def _cannot_run(program: str, error: OSError) -> int:
+    terminal.complain(f"{quoted(program)} cannot be run ({error.strerror}): check its path and its mode")
+    return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN

@@ -1,0 +1,1 @@
+"""Running a command under a lease, so that it behaves as it does alone."""
