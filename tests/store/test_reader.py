@@ -177,7 +177,7 @@ async def test_requests_follow_the_clusters_and_not_the_strays_or_the_renewals(b
     assert await requests() == quiet
     for number in range(5000):
         storage.put(BUCKET, f"team/keeps/123/us-central1/ray-{number}x/a.json", b"")
-    assert (await requests())["list"] == 5
+    assert (await requests())["list"] == 4
 
 
 @pytest.mark.parametrize(("ended", "most_lists"), [(1000, 2), (10_000, 11)])
