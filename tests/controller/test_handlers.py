@@ -37,6 +37,7 @@ class Scene:
         self.heard = set()
         self.lease = None
         self.checks = 0
+        self.pages_expire = 0  # how many listings have a second page that is gone
 
     def answer(self, request):
         path = request.path
@@ -52,6 +53,11 @@ class Scene:
             metadata = {"namespace": namespace, "name": "p", "uid": namespace, "generation": 1}
             event = Reply(200, {"type": "ADDED", "object": {"metadata": metadata}}, delay=0.05)
             return Reply(403) if namespace in self.denied else self.watch_replies.get(namespace, event)
+        if "continue" in request.query:
+            return Reply(410, {"kind": "Status", "reason": "Expired", "code": 410})
+        if request.query.get("limit") == ["50"] and self.pages_expire:
+            self.pages_expire -= 1
+            return Reply(200, {"items": [], "metadata": {"resourceVersion": "1", "continue": "old"}})
         self.checks += path == "/apis"
         version = {"groupVersion": API_VERSION, "version": VERSION}
         group = {"name": GROUP, "versions": [version], "preferredVersion": version}
@@ -123,6 +129,12 @@ def test_tenant_that_refuses_is_logged_once_and_watched_when_it_relents(scene, c
     scene.denied.add("tenant")
     scene.run(script)
     assert sum("tenant" in line and "RoleBinding" in line for line in caplog.messages) == 1
+
+
+def test_listing_whose_next_page_has_expired_starts_again(scene):
+    scene.pages_expire = 3
+    scene.run(lambda: wait_for(lambda: scene.heard == {"home", "tenant"}, "both namespaces' events"))
+    assert scene.pages_expire == 0
 
 
 def test_crd_installed_after_the_start_is_watched(scene):

@@ -8,6 +8,7 @@ import gc
 import itertools
 import logging
 from contextlib import AsyncExitStack
+from http import HTTPStatus
 from typing import Any
 
 import aiohttp
@@ -139,6 +140,9 @@ class Operator:
         self._health.watch_answered(request.url.path, response.status)
         if response.status >= 300:
             response.close()
+            if response.status == HTTPStatus.GONE and "continue" in request.url.query:
+                # An expired page never comes back. At this error, kopf lists again from the first page.
+                raise aiohttp.ClientPayloadError("the listing has expired")
             raise aiohttp.ClientConnectionError(response.status)
         return response
 
