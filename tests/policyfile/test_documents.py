@@ -55,7 +55,7 @@ def test_kubectl_reads_the_same_values():
 
 @pytest.mark.parametrize("text", ["a: é\nb: [1]\n", '{\n\t"a": "é",\n\t"b": [1.0]\n}\n'])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_encodings_and_line_ends(text, line_end, encoding):
     assert read_documents(text.replace("\n", line_end).encode(encoding)) == [{"a": "é", "b": [1]}]
 
@@ -91,8 +91,10 @@ REFUSED = {
     "deep YAML": (b"a: " + b"[" * 500_000, "nests over"),
     "deep JSON": (b"[" * 500_000, "nests over"),
     "too large": (b"#" * (LARGEST_FILE + 1), "over 1 MiB"),
-    "Windows-1252": ("a: 1\n# café\n".encode("cp1252"), "line 2 is not UTF-8 text"),
-    "cut UTF-16": ("a: 1".encode("utf-16")[:-1], "not UTF-16 text"),
+    "Windows-1252": ("a: 1\n# café\n".encode("cp1252"), "line 2 is not text"),
+    "cut UTF-16": ("a: 1".encode("utf-16")[:-1], "save the file as UTF-8"),
+    "UTF-16 with no mark": ("a: 1".encode("utf-16-le"), "save the file as UTF-8"),
+    "UTF-32": ("a: 1".encode("utf-32"), "save the file as UTF-8"),
     "binary": (b"a: \x01\x02", "control characters"),
     "tabs": (b"a:\n\tb: 1", "spaces, not tabs"),
     "no-break indent": ("a:\n\u00a0\u00a0b: 1".encode(), "line 2 has U+00A0"),

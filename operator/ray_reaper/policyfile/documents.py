@@ -1,4 +1,4 @@
-"""From a file's bytes to plain data: YAML or JSON, in whatever encoding an editor or a shell chose."""
+"""From a file's bytes to plain data: YAML or JSON."""
 
 import json
 import re
@@ -16,29 +16,16 @@ def read_documents(data: bytes) -> list[object]:
     """Return each document that is not empty, or raise PolicyError."""
     if len(data) > LARGEST_FILE:
         raise PolicyError("it is over 1 MiB: put the policy in a file of its own")
-    text = _decoded(data)
-    documents = _read_json(text) if text.lstrip().startswith(("{", "[")) else None
-    return [document for document in documents or read_yaml(text) if document is not None]
+    documents = _read_json(data) or read_yaml(data)
+    return [document for document in documents if document is not None]
 
 
-def _decoded(data: bytes) -> str:
-    # YAML marks its encodings just as JSON does: by a byte-order mark, or by where the zero bytes fall.
-    encoding = json.detect_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        name = encoding[:6].rstrip("-").upper()
-        raise PolicyError(f"line {line} is not {name} text: save the file as UTF-8") from None
-    # Files that were joined end to end each bring their own mark.
-    return re.sub("(?m)^\ufeff+", "", re.sub("\r\n?", "\n", text))
-
-
-def _read_json(text: str) -> list[object] | None:
-    """Return None if it is not JSON. It may still be YAML, which can start in the same way."""
+def _read_json(data: bytes) -> list[object] | None:
+    """Read one value after another, as jq prints them. Return None if it is not JSON, but may be YAML."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=read_float)
     documents, position = [], 0
     try:
+        text = data.decode("utf-8-sig")
         while (space := _SPACE.match(text, position)) and space.end() < len(text):
             document, position = decoder.raw_decode(text, space.end())
             documents.append(document)

@@ -5,6 +5,7 @@ repeated key win, and follow aliases and nesting without end. So only its parser
 """
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,20 +32,24 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _LONGEST_NUMBER = 64
 
 
-def read_yaml(text: str) -> list[object]:
+def read_yaml(data: bytes) -> list[object]:
     """Return each document, or raise PolicyError."""
+    # Files that were joined end to end each bring a byte-order mark, and the parser takes only the first.
+    data = data.replace(b"\n" + BOM_UTF8, b"\n")
+    text = data.decode(errors="replace")  # only to explain a mistake
     if found := re.search("(?m)^ *(?:- *)?(?:[A-Za-z]+:)?([\u00a0\u2000-\u200b\u202f\u3000])", text):
         # To YAML these are letters, so an indented field would quietly become another.
         line = text.count("\n", 0, found.start()) + 1
         raise PolicyError(f"line {line} has U+{ord(found[1]):04X}, as from a web page: use plain spaces")
-    events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    events = yaml.parse(data, yaml.CSafeLoader)
     builder = _Builder(events)
     try:
         return [builder.value(next(events)) for event in events if isinstance(event, yaml.DocumentStartEvent)]
     except yaml.MarkedYAMLError as error:
         raise PolicyError(_syntax_problem(error, text)) from None
-    except yaml.YAMLError:
-        raise PolicyError("it holds control characters, so it is not YAML: save it as plain text") from None
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise PolicyError(f"line {line} is not text ({error.reason}): save the file as UTF-8") from None
 
 
 class _Builder:
