@@ -16,7 +16,7 @@ from benchmarks.report import expect
 from benchmarks.rig.company import Company
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.core.cluster import RayCluster
-from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.scope.projects import Folder, Project
 from ray_reaper.sweep.locations import Inventory, find_projects
 from ray_reaper.sweep.services import Cloud
 
@@ -45,9 +45,9 @@ class _Google:
         names = (name for name in self._children(parent) if "/" not in name)
         return [Project(name, str(crc32(name.encode())), (parent,), {}) for name in names], ""
 
-    async def list_folders(self, parent: str, token: str, timeout: float) -> tuple[list[str], str]:
+    async def list_folders(self, parent: str, token: str, timeout: float) -> tuple[list[Folder], str]:
         await self._receive()
-        return [name for name in self._children(parent) if "/" in name], ""
+        return [Folder(name) for name in self._children(parent) if "/" in name], ""
 
     def _children(self, parent: str) -> list[str]:
         return [name for name, above in self._parents.items() if above == parent]

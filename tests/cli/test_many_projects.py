@@ -301,3 +301,35 @@ def test_a_scope_with_no_project_is_not_blamed_on_its_regions(cli, company, by_a
 def test_a_hold_whose_project_is_mistyped_is_named_with_it(cli, company, by_age, command):
     result = cli(command, *by_age(holds=[{"name": "same", "project": "ml-dve"}]))
     assert "ml-dve/same" in result.stdout + result.stderr
+
+
+def test_apps_scripts_folder_is_passed_over_unless_it_is_named(cli, company):
+    hierarchy = company.hierarchy
+    scripts = hierarchy.add_folder(31, hierarchy.add_folder(30, "organizations/88", "system-gsuite"))
+    hierarchy.add_project("sys-1", scripts)
+    company.add("same", project="sys-1", created=ago(days=2))
+
+    assert projects_of(cli("list", *ORGANIZATION, "-o", "json")) == "ml-dev ml-lab ml-prod"
+    assert not {"folders/30", scripts} & {call.name for call in company.resource_manager.calls}
+    assert projects_of(cli("list", "--folder", 30, "-o", "json")) == "sys-1"
+
+
+@pytest.mark.parametrize("excluded", ["2", "folders/2"])
+def test_an_excluded_folder_is_left_alone_even_if_it_refuses_us(cli, company, by_age, excluded):
+    company.hierarchy.deny("folders/2", "resourcemanager.projects.list")
+    result = cli("reap-clusters", *by_age(scope={"organization": 88, "exclude": [excluded]}), "--yes")
+    assert (result.exit_code, deleted(company)) == (0, "ml-dev ml-prod") and "exclude" not in result.stderr
+
+
+@pytest.mark.parametrize("switch_off", ["disable_api", "disable_billing"])
+def test_a_found_project_that_is_switched_off_is_asked_once(cli, company, switch_off):
+    getattr(company.hierarchy, switch_off)("ml-lab")
+    result = cli("list", "--folder", 1, "--all-regions", "-o", "json")
+    assert (result.exit_code, result.json["summary"]["skipped"]) == (0, len(VERTEX_REGIONS))
+    assert [call.project for call in company.calls].count("ml-lab") == 1
+
+
+@pytest.mark.parametrize("region", ["europe-west10", "europe-west15", "us-central2"])
+def test_all_regions_has_those_that_the_sdk_lacks(cli, vertex, region):
+    vertex.add("far", project="ml-dev", region=region, created=ago(days=2))
+    assert projects_of(cli("list", "--project", "ml-dev", "--all-regions", "-o", "json")) == "ml-dev"

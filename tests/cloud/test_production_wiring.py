@@ -79,6 +79,24 @@ async def test_a_dashboard_gets_a_token_that_is_refreshed_when_it_runs_out(token
     ]
 
 
+@pytest.mark.parametrize(
+    ("chosen", "expected"), [({"quota_project_id": "mine"}, "mine"), ({}, "764086051850")]
+)
+async def test_a_persons_calls_count_against_their_quota_project(tmp_path, monkeypatch, chosen, expected):
+    person = {"type": "authorized_user", "client_id": "a", "client_secret": "b", "refresh_token": "c"}
+    (tmp_path / "person.json").write_text(json.dumps(person | chosen))
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "person.json"))
+    identity = GoogleIdentity()
+    await identity.credentials()
+    assert identity.quota_project() == expected
+
+
+async def test_a_service_account_has_no_quota_project(token_replies):
+    identity = GoogleIdentity()
+    await identity.credentials()
+    assert identity.quota_project() == ""
+
+
 async def test_a_revoked_key_is_reported_with_the_fix(token_replies):
     token_replies.append(Reply(400, {"error": "invalid_grant"}))
     with pytest.raises(CloudError, match=r"invalid_grant.*Workload Identity"):

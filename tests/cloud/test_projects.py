@@ -6,7 +6,7 @@ from grpc import StatusCode
 from ray_reaper.cloud.credentials import GoogleIdentity
 from ray_reaper.cloud.errors import CloudError, DeniedError, TransientError, UnansweredError
 from ray_reaper.cloud.projects import ProjectsClient
-from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.scope.projects import Folder, Project
 from ray_reaper.sandbox.vertex import project_number
 
 ORG, ML, DEV = "organizations/88", "folders/1", "folders/2"
@@ -36,7 +36,7 @@ async def test_a_listing_has_direct_children_only(client):
     prod = Project("ml-prod", project_number("ml-prod"), (ML,), {})
     assert await client.list_projects(ML, "", 5) == ([prod], "")
     assert await client.list_projects(ORG, "", 5) == ([], "")
-    assert await client.list_folders(ORG, "", 5) == ([ML], "")
+    assert await client.list_folders(ORG, "", 5) == ([Folder(ML)], "")
 
 
 async def test_each_page_is_one_call(client, vertex):
@@ -47,7 +47,11 @@ async def test_each_page_is_one_call(client, vertex):
     projects, folders = await pages(client.list_projects, ML), await pages(client.list_folders, ML)
     assert [len(page) for page in projects] == [2, 2, 1]
     assert len({project.id for page in projects for project in page}) == 5
-    assert folders == [[DEV, "folders/3"], ["folders/4", "folders/5"], ["folders/6"]]
+    assert [[each.name for each in page] for page in folders] == [
+        [DEV, "folders/3"],
+        ["folders/4", "folders/5"],
+        ["folders/6"],
+    ]
     assert [call.page for call in vertex.resource_manager.calls] == [1, 2, 3] * 2
     assert vertex.calls == []
 

@@ -5,7 +5,14 @@ from grpc import StatusCode
 
 from ray_reaper.cloud.bigquery.client import RegistryClient
 from ray_reaper.cloud.credentials import GoogleIdentity
-from ray_reaper.cloud.errors import ApiDisabledError, CloudError, DeniedError, LocationForbiddenError
+from ray_reaper.cloud.errors import (
+    ApiDisabledError,
+    BillingDisabledError,
+    CloudError,
+    DeniedError,
+    LocationForbiddenError,
+    TransientError,
+)
 from ray_reaper.cloud.vertex import VertexClient
 from ray_reaper.sandbox.vertex import project_number
 from tests.support.http_server import Reply, serving
@@ -16,7 +23,7 @@ REASONS = [
     ("IAM_PERMISSION_DENIED", DeniedError, "grant "),
     ("A_REASON_OF_NEXT_YEAR", DeniedError, "grant "),
     ("SECURITY_POLICY_VIOLATED", DeniedError, "VPC Service Controls"),
-    ("BILLING_DISABLED", DeniedError, "billing account to project acme-ml"),
+    ("BILLING_DISABLED", BillingDisabledError, "billing account to project acme-ml"),
     ("USER_PROJECT_DENIED", DeniedError, "serviceUsageConsumer on project acme-ml"),
     ("ACCESS_TOKEN_SCOPE_INSUFFICIENT", DeniedError, "cloud-platform scope"),
     ("RESOURCE_USAGE_RESTRICTION_VIOLATED", DeniedError, "organisation policy"),
@@ -75,6 +82,35 @@ async def test_the_reason_decides_and_not_the_wording(client, vertex, reason, ki
 async def test_an_answer_without_error_info_is_still_understood(reason, message, kind, fix):
     found, its_fix = await bigquery_failure(message=message, errors=[{"reason": reason}])
     assert found is kind and fix in its_fix
+
+
+@pytest.mark.parametrize("reason", ["SERVICE_DISABLED", "BILLING_DISABLED"])
+async def test_the_quota_projects_state_is_not_taken_for_that_of_the_project_asked_about(
+    client, vertex, reason
+):
+    vertex.fail(
+        "list", StatusCode.PERMISSION_DENIED, "no", reason=reason, metadata={"consumer": "projects/77"}
+    )
+    kind, fix = await failed(listing(client, number=NUMBER))
+    assert kind not in (ApiDisabledError, BillingDisabledError) and "project 77" in fix
+
+
+@pytest.mark.parametrize(
+    ("code", "reason", "kind"),
+    [
+        (StatusCode.PERMISSION_DENIED, "SERVICE_DISABLED", CloudError),
+        (StatusCode.RESOURCE_EXHAUSTED, "RATE_LIMIT_EXCEEDED", TransientError),
+    ],
+)
+async def test_gclouds_shared_project_is_mended_by_setting_a_quota_project(
+    client, vertex, code, reason, kind
+):
+    vertex.fail("list", code, "no", reason=reason, metadata={"consumer": "projects/764086051850"})
+    message = "BigQuery API has not been used in project 764086051850 before or it is disabled."
+    over_grpc, over_http = await failed(listing(client)), await bigquery_failure(message=message)
+    assert over_grpc[0] is kind
+    for _, fix in (over_grpc, over_http):
+        assert "gcloud auth application-default set-quota-project" in fix and "services enable" not in fix
 
 
 async def test_a_spent_quota_is_not_a_missing_grant():

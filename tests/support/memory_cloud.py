@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ray_reaper.cloud.errors import CloudError, DeniedError, NotFoundError
 from ray_reaper.core.evidence.activity import Idle
-from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.scope.projects import Folder, Project
 from ray_reaper.sweep.services import Cloud
 from tests.support.scene import NOW, answer
 
@@ -99,7 +99,7 @@ class MemoryCloud:
 
     async def list_folders(self, parent, token, timeout):
         await self._receive("search", parent)
-        return [folder for folder, above in self.parents.items() if above == parent], ""
+        return [Folder(folder) for folder, above in self.parents.items() if above == parent], ""
 
     async def get_project(self, name, timeout):
         await self._receive("describe", name)

@@ -67,7 +67,7 @@ async def test_sweeps_share_the_search_of_a_holds_folder():
 
 async def test_a_slow_search_of_a_holds_folder_is_not_waited_for_and_the_hold_binds():
     world = company()
-    world.parents = {"folders/10": "folders/9"}
+    world.parents = {"folders/10": "folders/9", "folders/11": "folders/10"}
     world.before_call = lambda call: sleep(9 if call.method == "search" else 0)
     plan = await preview(world.cloud, spec(**ONE_PROJECT), FOLDER_9)
     assert [decision.reason for decision in plan.decisions] == ["Protected"] and world.elapsed < 25.5

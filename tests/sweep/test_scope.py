@@ -8,15 +8,23 @@ import pytest
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Mode
-from ray_reaper.cloud.errors import ApiDisabledError, CloudError, DeniedError, LocationForbiddenError
+from ray_reaper.cloud.errors import (
+    ApiDisabledError,
+    BillingDisabledError,
+    CloudError,
+    DeniedError,
+    LocationForbiddenError,
+)
 from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.holds import Holds, binding_holds
 from ray_reaper.core.memory.capacity import CAPACITY
 from ray_reaper.core.memory.codec import load, store
 from ray_reaper.core.memory.state import Memory
 from ray_reaper.core.plan import History
-from ray_reaper.sweep import locations
-from ray_reaper.sweep.locations import Inventory, find_projects
+from ray_reaper.sweep import search
+from ray_reaper.sweep.locations import Inventory
+from ray_reaper.sweep.search import find_projects
+from ray_reaper.sweep.services import CALLS_A_MINUTE, Cloud
 from ray_reaper.sweep.single import SingleSweep, preview
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.reaping import reap
@@ -63,6 +71,103 @@ def projects_of(decisions):
 )
 async def test_a_scope_covers_each_of_its_projects_once_and_by_its_id(company, scope, expected):
     assert projects_of((await preview(company().cloud, scoped(scope))).decisions) == expected
+
+
+NAMED = {"projects": ["dev", "deep"]}
+
+
+@pytest.mark.parametrize(
+    "top", [{}, {"folders/1": "organizations/8"}], ids=["rights end at 1", "all readable"]
+)
+@pytest.mark.parametrize(
+    ("scope", "expected"),
+    [
+        (FOLDER | {"exclude": ["folders/2"]}, "dev sandbox-a"),
+        (FOLDER | {"exclude": [2]}, "dev sandbox-a"),
+        (FOLDER | {"exclude": [1]}, ""),
+        (FOLDER | {"exclude": ["f*", "*2"]}, "deep dev sandbox-a"),
+        (FOLDER | {"exclude": [1003]}, "deep dev sandbox-a"),
+        (FOLDER | {"exclude": [2], "projects": ["deep"]}, "dev sandbox-a"),
+        ({"folders": [2], "exclude": ["folders/1"]}, ""),
+        (NAMED | {"exclude": ["folders/2"]}, "dev"),
+        (NAMED | {"exclude": [1]}, ""),
+    ],
+)
+async def test_nothing_beneath_an_excluded_folder_is_deleted(company, top, scope, expected):
+    world = company()
+    world.parents |= top
+    plan = await preview(world.cloud, scoped(scope))
+    assert (projects_of(plan.decisions), plan.failures) == (expected, [])
+    await SingleSweep("test", Mode.ENFORCE, lambda plan: asyncio.sleep(0, plan.due)).run(
+        world.cloud, plan.spec
+    )
+    assert len(world.deletes) == len(expected.split())
+
+
+async def test_an_excluded_folder_is_not_walked_and_policies_share_the_rest(company):
+    world = company()
+    found = await find_projects(world.cloud, scoped(FOLDER | {"exclude": [2]}))
+    assert [call.subject for call in world.calls if call.method == "search"] == ["folders/1"] * 2
+    assert found.unmatched_exclusions == ()
+    assert "deep" in (await find_projects(world.cloud, scoped())).searched
+    assert len(world.times("search")) == 4
+
+
+def hide_folder_7(call):
+    if call.subject == "folders/7":
+        raise DeniedError("403")
+
+
+@pytest.mark.parametrize("scope", [FOLDER, NAMED, {"projects": ["unreadable"]}])
+@pytest.mark.parametrize("excluded", [7, "folders/7"])
+async def test_what_may_be_beneath_an_excluded_folder_is_not_swept_and_that_is_said(company, scope, excluded):
+    world = company()
+    world.put(cluster(project="unreadable"))
+    world.before_call = hide_folder_7
+    plan = await preview(world.cloud, scoped(scope | {"exclude": [excluded]}))
+    (unread,) = plan.failures
+    assert not plan.decisions and "scope.exclude may cover" in unread.failure.cause
+
+
+@pytest.mark.parametrize("scope", [{"folders": [2]}, {"projects": ["deep"]}])
+@pytest.mark.parametrize(("parent", "unread"), [("folders/7", ""), ("folders/6", "projects")])
+async def test_a_folder_that_may_have_moved_beneath_an_excluded_one_is_spared(company, scope, parent, unread):
+    world = company()
+    world.parents["folders/1"], world.before_call = "organizations/8", hide_folder_7
+    spec = scoped(scope | {"exclude": ["folders/7"]})
+    (result,) = await reap(world, spec, meanwhile=lambda: world.parents.update({"folders/2": parent}))
+    assert (result.outcome, result.unread, world.deletes) == ("Spared", unread, [])
+
+
+@pytest.mark.parametrize("refusal", [ApiDisabledError("off"), BillingDisabledError("off")])
+async def test_a_found_project_that_is_switched_off_is_asked_in_one_region_every_half_hour(refusal):
+    world, inventory, spec = MemoryCloud(), Inventory(), scoped(regions=["all"])
+    place = world.add_project("dev")
+    world.refusals = {"dev": refusal}
+
+    async def sweep():
+        facts = await inventory.list_clusters(world.cloud, spec, await find_projects(world.cloud, spec))
+        await asyncio.sleep(300)
+        return facts
+
+    for _ in range(19):
+        facts = await sweep()
+        assert (len(facts.coverage.skipped), facts.unread) == (len(spec.regions), {})
+    assert len(world.times("list")) in (2, 3)
+    world.refusals = {}
+    world.put(cluster(**place))
+    *_, facts = [await sweep() for _ in range(7)]
+    assert (len(facts.resources), facts.coverage.skipped) == (1, frozenset())
+
+
+@pytest.mark.parametrize(("quota_project", "paced"), [("", False), ("mine", True)])
+async def test_with_a_quota_project_all_projects_share_each_regions_limit(quota_project, paced):
+    world = MemoryCloud()
+    for number in range(CALLS_A_MINUTE + 1):
+        world.add_project(f"p{number}")
+    await preview(Cloud(world, world, world, projects=world, quota_project=lambda: quota_project), scoped())
+    times = world.times("list")
+    assert (len(times), times[-1] - times[0] >= 60) == (CALLS_A_MINUTE + 1, paced)
 
 
 async def test_a_number_whose_id_is_unknown_is_excluded_in_doubt():
@@ -120,7 +225,7 @@ async def test_a_new_project_is_found_within_fifteen_minutes_and_a_failed_search
 
 
 async def test_a_scope_past_the_limit_is_refused_and_its_named_projects_go_on(company, monkeypatch):
-    monkeypatch.setattr(locations, "MOST_PROJECTS", 3)
+    monkeypatch.setattr(search, "MOST_PROJECTS", 3)
     plan = await preview(company().cloud, scoped(FOLDER | {"projects": ["outside"]}))
     assert projects_of(plan.decisions) == "outside" and "the limit is 3" in plan.failures[0].failure.cause
 
@@ -265,6 +370,8 @@ async def test_a_region_that_is_down_is_not_waited_for_once_in_each_project():
         ({"scope": {"folders": [2]}}, [], "deep"),
         ({"scope": {"folders": [9]}}, [], ""),
         ({"scope": FOLDER | {"matchLabels": {"env": "dev"}, "exclude": ["sandbox-*"]}}, [], "dev"),
+        ({"scope": FOLDER | {"exclude": [2]}}, [], "dev sandbox-a"),
+        ({"scope": FOLDER | {"exclude": [404]}}, [], "deep dev sandbox-a"),
         ({"scope": {"folders": [404]}}, [], "deep dev sandbox-a"),
         ({"scope": {"fodlers": [9]}}, ["folders/2"], "deep"),
         ({"project": "outside", "holds": [{"name": "*", "project": "dev"}]}, [], "dev"),

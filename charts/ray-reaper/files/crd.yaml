@@ -365,12 +365,13 @@ spec:
                       rule: self.all(key, type(self[key]) == string)
                     nullable: true
                   exclude:
-                    description: 'Projects that are never swept: ids, globs on ids, or numbers.'
+                    description: 'What is never swept: projects by id or by a glob on ids, and folders/N with everything
+                      beneath it. A bare number is the project or the folder that has it.'
                     default: []
                     items:
                       maxLength: 132
                       minimum: 1
-                      pattern: ^[\s\xa0]*([1-9][0-9]*|([A-Za-z0-9*?.-]+:)?([A-Za-z]|[*?]|\x5b!?[A-Za-z0-9-]+\x5d)(-*([A-Za-z0-9]|[*?]|\x5b!?[A-Za-z0-9-]+\x5d))*)[\s\xa0]*$
+                      pattern: ^[\s\xa0]*((folders/)?[1-9][0-9]*|([A-Za-z0-9*?.-]+:)?([A-Za-z]|[*?]|\x5b!?[A-Za-z0-9-]+\x5d)(-*([A-Za-z0-9]|[*?]|\x5b!?[A-Za-z0-9-]+\x5d))*)[\s\xa0]*$
                       x-kubernetes-int-or-string: true
                     maxItems: 1000
                     nullable: true

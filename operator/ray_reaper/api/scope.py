@@ -34,8 +34,11 @@ class Scope(Section):
     match_labels: fields.Labels | None = Field(
         None, description="Labels that a project must all carry, unless it is named in projects."
     )
-    exclude: tuple[places.ProjectGlob, ...] = Field(
-        (), max_length=1000, description="Projects that are never swept: ids, globs on ids, or numbers."
+    exclude: tuple[places.Exclusion, ...] = Field(
+        (),
+        max_length=1000,
+        description="What is never swept: projects by id or by a glob on ids, and folders/N with everything "
+        "beneath it. A bare number is the project or the folder that has it.",
     )
 
     @field_validator("projects", "folders")

@@ -9,11 +9,12 @@ import google.auth.exceptions
 import requests
 from google.auth.credentials import Credentials
 from google.auth.transport.requests import AuthorizedSession, Request
+from google.oauth2.credentials import Credentials as UserCredentials
 from requests.adapters import HTTPAdapter
 
 from ray_reaper.cloud.calls.threads import in_thread
 from ray_reaper.cloud.errors import CloudError, TransientError
-from ray_reaper.cloud.refusals import SIGN_IN, token_fix
+from ray_reaper.cloud.refusals import GCLOUD_PROJECT, SIGN_IN, token_fix
 from ray_reaper.cloud.tls import new_context, private_roots, tls_error
 
 _S = TypeVar("_S", bound=requests.Session)
@@ -32,6 +33,16 @@ class GoogleIdentity:
             if self._credentials is None:
                 self._credentials = await in_thread(default_credentials)
             return self._credentials
+
+    def quota_project(self) -> str:
+        """Return the project whose quota every call uses, or "" if each uses that of the one it asks about.
+
+        It is "" too until the first call has looked the credentials up.
+        """
+        if self._credentials is None:
+            return ""
+        default = GCLOUD_PROJECT if isinstance(self._credentials, UserCredentials) else ""
+        return self._credentials.quota_project_id or default
 
     async def token(self) -> str:
         """Return an access token, refreshed if it is near its end."""

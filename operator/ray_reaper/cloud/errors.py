@@ -30,6 +30,10 @@ class DeniedError(CloudError):
     """IAM, VPC Service Controls, an organisation's policy or billing refuses us."""
 
 
+class BillingDisabledError(DeniedError):
+    """Billing is off in the very project that was asked about, and not just in the quota project."""
+
+
 class ApiDisabledError(CloudError):
     """The API is off in the very project that was asked about, and not just in the quota project."""
 

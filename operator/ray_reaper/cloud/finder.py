@@ -1,20 +1,23 @@
 """Finding the projects beneath a folder or an organization, within Resource Manager's rate limit."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol, TypeVar
+from itertools import pairwise
+from typing import Generic, Protocol, TypeVar
 
 from ray_reaper.cloud.calls.rate_limit import Purpose, RateLimit
 from ray_reaper.cloud.calls.retry import paced
 from ray_reaper.cloud.calls.shared import SharedCall
 from ray_reaper.cloud.errors import CloudError, DeniedError
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.scope.projects import Folder, Project, is_whole
 
 _T = TypeVar("_T")
+_Line = tuple[str, ...]  # a folder and its ancestors, nearest first
 
 FOUND_FOR = 900.0
 _FAILURE_STANDS_FOR = 60.0
@@ -23,11 +26,13 @@ _MOST_FOUND = 20_000  # projects and folders beneath one, before any label or ex
 _MOST_PAGES = 1000
 _DEEPEST = 12  # folders nest 10 deep
 _AT_ONCE = 32
+# Google makes it directly under the organization, with a project for each Apps Script: often thousands.
+_APPS_SCRIPT_FOLDER = "system-gsuite"
 
 
 class ProjectsApi(Protocol):
     async def list_projects(self, parent: str, token: str, timeout: float) -> tuple[list[Project], str]: ...
-    async def list_folders(self, parent: str, token: str, timeout: float) -> tuple[list[str], str]: ...
+    async def list_folders(self, parent: str, token: str, timeout: float) -> tuple[list[Folder], str]: ...
     async def get_project(self, id_or_number: str, timeout: float) -> Project: ...
     async def get_parent(self, folder: str, timeout: float) -> str: ...
     async def test_permissions(
@@ -37,45 +42,100 @@ class ProjectsApi(Protocol):
 
 @dataclass(slots=True)
 class Subtree:
-    """What is beneath a folder or an organization. After a failure, it also has what was there before."""
+    """What is beneath a folder or an organization. Where a listing failed, it has what was there before."""
 
-    asked_at: float  # on the loop's clock
     projects: dict[str, Project] = field(default_factory=dict)  # by number
-    folders: set[str] = field(default_factory=set)
+    folders: set[str] = field(default_factory=set)  # with those that were seen but not entered
     failure: Failure | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class _Answer(Generic[_T]):
+    asked_at: float  # on the loop's clock
+    value: _T | None  # after a failure, the last that was read
+    failure: Failure | None = None
+
+
+class _Answers(Generic[_T]):
+    """One call's answer for each project or folder. It serves for 15 minutes, and a failure for one."""
+
+    def __init__(self, read: Callable[[str], Awaitable[_T]]) -> None:
+        self.latest: dict[str, _Answer[_T]] = {}
+        self._read = read
+        self._calls: dict[str, SharedCall[_Answer[_T]]] = {}
+
+    async def get(self, name: str, since: float = -math.inf) -> _Answer[_T]:
+        now, last = asyncio.get_running_loop().time(), self.latest.get(name)
+        oldest = max(since, now - (_FAILURE_STANDS_FOR if last and last.failure else FOUND_FOR))
+        if last and last.asked_at >= oldest:
+            return last
+        return await self._calls.setdefault(name, SharedCall(partial(self._ask, name))).answer(oldest)
+
+    async def _ask(self, name: str) -> _Answer[_T]:
+        began = asyncio.get_running_loop().time()
+        try:
+            self.latest[name] = _Answer(began, await self._read(name))
+        except CloudError as error:
+            last = self.latest.get(name)
+            self.latest[name] = _Answer(began, last.value if last else None, error.failure)
+        return self.latest[name]
+
+
 class ProjectFinder:
-    """One for each process, so that policies share what it has found."""
+    """One for each process. Policies share each folder's listings, whatever else they exclude."""
 
     def __init__(self, api: ProjectsApi) -> None:
         self._api = api
         self._limit = RateLimit(_CALLS_A_MINUTE, {Purpose.LIST: 100, Purpose.LOOK: 100})
         self._at_once = asyncio.Semaphore(_AT_ONCE)
-        self._subtrees: dict[str, Subtree] = {}
-        self._searches: dict[str, SharedCall[Subtree]] = {}
+        self._projects_in = _Answers(self._list_projects)
+        self._folders_in = _Answers(self._list_folders)
+        self._projects = _Answers(lambda name: self._call(partial(api.get_project, name), Purpose.LIST))
+        self._parents = _Answers(lambda name: self._call(partial(api.get_parent, name), Purpose.LIST))
         self._looks: dict[str, SharedCall[Project]] = {}
-        self._known: dict[str, tuple[float, Project | Failure]] = {}
 
-    async def beneath(self, container: str, since: float) -> Subtree:
-        """Return what a search begun after `since`, and in the last 15 minutes, found."""
-        now, last = asyncio.get_running_loop().time(), self._subtrees.get(container)
-        oldest = max(since, now - (_FAILURE_STANDS_FOR if last and last.failure else FOUND_FOR))
-        if last and last.asked_at >= oldest:
-            return last
-        search = self._searches.setdefault(container, SharedCall(partial(self._search, container)))
-        return await search.answer(oldest)
+    async def beneath(self, container: str, since: float, excluded: Collection[str] = ()) -> Subtree:
+        """Return what listings begun after `since` found, entering no excluded folder nor Apps Script's."""
+        found = Subtree()
+
+        async def visit(line: _Line) -> list[str]:
+            projects = await self._children(self._projects_in, line, since, found)
+            found.projects |= {each.number: replace(each, ancestors=line) for each in projects}
+            folders = await self._children(self._folders_in, line, since, found)
+            found.folders.update(folder.name for folder in folders)
+            passed_over = _APPS_SCRIPT_FOLDER if line[0].startswith("organizations/") else None
+            return [name for name, title in folders if name not in excluded and title != passed_over]
+
+        if container not in excluded:
+            await _walk((container,), visit)
+        return found
+
+    async def folders_beneath(self, container: str) -> Subtree:
+        """Return every folder, with none passed over, and no project."""
+        found = Subtree()
+
+        async def visit(line: _Line) -> list[str]:
+            names = [each.name for each in await self._children(self._folders_in, line, -math.inf, found)]
+            found.folders.update(names)
+            return names
+
+        await _walk((container,), visit)
+        return found
 
     async def known(self, name: str) -> Project | Failure:
         """Return a project and its parent, as read in the last 15 minutes or else as last read."""
-        now, (read_at, last) = asyncio.get_running_loop().time(), self._known.get(name, (0.0, None))
-        if last is None or now - read_at > FOUND_FOR:
-            try:
-                last = await self._call(partial(self._api.get_project, name), Purpose.LIST)
-            except CloudError as error:
-                last = last if isinstance(last, Project) else error.failure
-            self._known[name] = now, last
-        return last
+        answer = await self._projects.get(name)
+        known = answer.value or answer.failure
+        assert known
+        return known
+
+    async def extended(self, line: _Line) -> _Line:
+        """Return a line of ancestors, continued as far up as it can be read."""
+        while not is_whole(line) and len(line) < _DEEPEST:
+            if not (parent := (await self._parents.get(line[-1])).value):
+                break
+            line += (parent,)
+        return line
 
     async def afresh(self, name: str) -> Project | Failure:
         """Read a project's labels, and its ancestors as far up as we may see them."""
@@ -95,49 +155,57 @@ class ProjectFinder:
             while line and line[-1].startswith("folders/") and len(line) < _DEEPEST:
                 line.append(await self._call(partial(self._api.get_parent, line[-1]), Purpose.LOOK))
         project = replace(project, ancestors=tuple(line))
-        # Or a project that has moved would be planned, and spared, at every sweep until the next search.
-        for container, subtree in self._subtrees.items():
-            # Denied within the subtree, we cannot tell that it has left, and must not lose sight of it.
-            cut_short = container not in line and bool(line) and line[-1] in subtree.folders
-            if project.number in subtree.projects and not cut_short:
-                subtree.projects[project.number] = project
-                if container not in line:
-                    del subtree.projects[project.number]
+        self._note_moves(project)
         return project
 
-    async def _search(self, container: str) -> Subtree:
-        found = Subtree(asyncio.get_running_loop().time())
-        await self._walk((container,), found)
-        if found.failure and (last := self._subtrees.get(container)):
-            found.projects = last.projects | found.projects
-        self._subtrees[container] = found
-        return found
+    def _note_moves(self, project: Project) -> None:
+        """Or a project that has moved would be planned, and spared, at every sweep until the next listing."""
+        line = project.ancestors or ()
+        for parent, listing in self._projects_in.latest.items():
+            if listing.value is not None:
+                listing.value.pop(project.number, None)
+                if (parent,) == line[:1] and project.active:
+                    listing.value[project.number] = project
+        for folder, above in pairwise(line):
+            for parent, folders in self._folders_in.latest.items():
+                if folders.value and parent != above:
+                    folders.value.pop(folder, None)
 
-    async def _walk(self, line: tuple[str, ...], found: Subtree) -> None:
+    async def _children(
+        self, listings: _Answers[dict[str, _T]], line: _Line, since: float, found: Subtree
+    ) -> list[_T]:
         """One folder that cannot be listed is reported, and does not hide the others."""
-        try:
-            async with self._at_once:
-                if len(found.projects) + len(found.folders) > _MOST_FOUND or len(line) > _DEEPEST:
-                    raise CloudError(
-                        f"it has over {_MOST_FOUND:,} projects and folders", "name smaller folders"
-                    )
-                projects = await self._pages(partial(self._api.list_projects, line[0]))
-                found.projects |= {each.number: replace(each, ancestors=line) for each in projects}
-                folders = await self._pages(partial(self._api.list_folders, line[0]))
-        except CloudError as error:
-            found.failure = found.failure or Failure(f"{line[0]}: {error.failure.cause}", error.failure.fix)
+        failure: Failure | None
+        if len(found.projects) + len(found.folders) > _MOST_FOUND or len(line) > _DEEPEST:
+            children = None
+            failure = Failure(f"it has over {_MOST_FOUND:,} projects and folders", "name smaller folders")
         else:
-            found.folders.update(folders)
-            await asyncio.gather(*(self._walk((folder, *line), found) for folder in folders))
+            answer = await listings.get(line[0], since)
+            children, failure = answer.value, answer.failure
+        if failure and not found.failure:
+            found.failure = Failure(f"{line[0]}: {failure.cause}", failure.fix)
+        return list(children.values()) if children else []
+
+    async def _list_projects(self, parent: str) -> dict[str, Project]:
+        return {each.number: each for each in await self._pages(partial(self._api.list_projects, parent))}
+
+    async def _list_folders(self, parent: str) -> dict[str, Folder]:
+        return {each.name: each for each in await self._pages(partial(self._api.list_folders, parent))}
 
     async def _pages(self, fetch: Callable[[str, float], Awaitable[tuple[list[_T], str]]]) -> list[_T]:
         items, token = [], ""
-        for _ in range(_MOST_PAGES):
-            page, token = await self._call(partial(fetch, token), Purpose.LIST)
-            items += page
-            if not token:
-                return items
+        async with self._at_once:
+            for _ in range(_MOST_PAGES):
+                page, token = await self._call(partial(fetch, token), Purpose.LIST)
+                items += page
+                if not token:
+                    return items
         raise CloudError(f"its listing has over {_MOST_PAGES:,} pages", "name smaller folders")
 
     def _call(self, call: Callable[[float], Awaitable[_T]], purpose: Purpose) -> Awaitable[_T]:
         return paced(call, partial(self._limit.turn, purpose))
+
+
+async def _walk(line: _Line, visit: Callable[[_Line], Awaitable[list[str]]]) -> None:
+    """Visit a folder, and then side by side each of those that `visit` returns."""
+    await asyncio.gather(*(_walk((folder, *line), visit) for folder in await visit(line)))

@@ -8,7 +8,7 @@ from google.cloud import resourcemanager_v3 as v3
 from ray_reaper.cloud.credentials import GoogleIdentity
 from ray_reaper.cloud.errors import CHECK_PATH, CloudError
 from ray_reaper.cloud.rpc import Channels, GrpcApi
-from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.scope.projects import Folder, Project
 
 _C = TypeVar("_C", v3.ProjectsAsyncClient, v3.FoldersAsyncClient, v3.OrganizationsAsyncClient)
 
@@ -38,14 +38,14 @@ class ProjectsClient:
         page = await _API.answer(call, _grant("projects.list", parent))
         return [_project(each) for each in page.projects], page.next_page_token
 
-    async def list_folders(self, parent: str, token: str, timeout: float) -> tuple[list[str], str]:
-        """Return a page of the active folders directly under `parent`, as "folders/N", and the next token."""
+    async def list_folders(self, parent: str, token: str, timeout: float) -> tuple[list[Folder], str]:
+        """Return a page of the active folders directly under `parent`, and the next token."""
         client = await self._client(v3.FoldersAsyncClient)
         request = {"parent": parent, "page_token": token, "page_size": _PAGE_SIZE}
         call = client.list_folders(request, retry=None, timeout=timeout)
         page = await _API.answer(call, _grant("folders.list", parent))
-        active = [each.name for each in page.folders if each.state == v3.Folder.State.ACTIVE]
-        return active, page.next_page_token
+        active = (each for each in page.folders if each.state == v3.Folder.State.ACTIVE)
+        return [Folder(each.name, each.display_name) for each in active], page.next_page_token
 
     async def get_project(self, id_or_number: str, timeout: float) -> Project:
         """Return the project, with its parent as its only ancestor."""

@@ -5,7 +5,14 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from ray_reaper.api.values.text import one_line
-from ray_reaper.cloud.errors import ApiDisabledError, CloudError, DeniedError, LocationForbiddenError
+from ray_reaper.cloud.errors import (
+    ApiDisabledError,
+    BillingDisabledError,
+    CloudError,
+    DeniedError,
+    LocationForbiddenError,
+    TransientError,
+)
 
 if TYPE_CHECKING:
     from google.api_core.exceptions import GoogleAPICallError
@@ -13,6 +20,13 @@ if TYPE_CHECKING:
 SIGN_IN = (
     "run `gcloud auth application-default login`, point GOOGLE_APPLICATION_CREDENTIALS at a key file, "
     "or bind the service account with Workload Identity"
+)
+
+# A person's calls count against it until they choose a quota project. Nobody but Google can change it.
+GCLOUD_PROJECT = "764086051850"
+_SET_QUOTA_PROJECT = (
+    "your credentials have no quota project, so they use gcloud's shared one: run "
+    "`gcloud auth application-default set-quota-project PROJECT`, with a project that has the API on"
 )
 
 _OTHER_REGION = (LocationForbiddenError, "this project may not use the region: leave the region out")
@@ -59,6 +73,7 @@ _PHRASES = {
     "BILLING_DISABLED": re.compile(r"(?i)billing (?:to be enabled|is disabled|has not been enabled)"),
     "SERVICE_DISABLED": re.compile(r"(?:API|or it) is disabled"),
 }
+_NAMES_GCLOUD = re.compile(rf"project\S* ?{GCLOUD_PROJECT}\b")
 # These come as 403 too, and no grant would mend them.
 _LIMIT = re.compile(r"(?i)exceeded|TooLarge")
 
@@ -72,10 +87,14 @@ def refusal(
     """
     reason, metadata = _reason_of(error)
     consumer = one_line(metadata.get("consumer", "").removeprefix("projects/"), 100)
+    if consumer == GCLOUD_PROJECT or (not consumer and _NAMES_GCLOUD.search(error.message)):
+        return (TransientError if error.code == 429 else CloudError)(cause, _SET_QUOTA_PROJECT)
     if reason == "SERVICE_DISABLED":
         return _api_is_off(cause, service, one_line(metadata.get("service", service), 100), consumer, project)
     if reason in _REASONS:
         kind, fix = _REASONS[reason]
+        if reason == "BILLING_DISABLED" and consumer and consumer in project:
+            kind = BillingDisabledError
         whose = f"project {consumer}" if consumer else "the project"
         return kind(cause, fix.format(service=service, project=whose))
     if error.code == 401:
@@ -87,6 +106,8 @@ def refusal(
 
 def token_fix(text: str) -> str:
     """Return the fix for a token that could not be had. google-auth gives Google's answer only as text."""
+    if "SERVICE_DISABLED" in text and GCLOUD_PROJECT in text:
+        return _SET_QUOTA_PROJECT
     if "SERVICE_DISABLED" in text and "iamcredentials" in text:
         return (
             "run `gcloud services enable iamcredentials.googleapis.com` in the project that the error names"
@@ -105,7 +126,7 @@ def _api_is_off(cause: str, called: str, off: str, consumer: str, project: Colle
 
 
 def _reason_of(error: "GoogleAPICallError") -> tuple[str, Mapping[str, str]]:
-    # Not `error.reason`, which in older clients fails on an answer over HTTP.
+    # Not `error.reason`, which fails on an answer over HTTP in google-api-core 2.30, our lowest.
     for detail in error.details:
         if isinstance(detail, dict):
             if str(detail.get("@type")).endswith("google.rpc.ErrorInfo"):

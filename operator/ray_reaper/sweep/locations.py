@@ -1,18 +1,19 @@
-"""Finding a policy's projects, and listing its locations. Those that were empty are listed less often."""
+"""Listing a policy's locations. Those that were empty are listed less often."""
 
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from datetime import timedelta
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 from zlib import crc32
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.cloud.errors import (
     ApiDisabledError,
+    BillingDisabledError,
     CloudError,
     DeniedError,
     LocationForbiddenError,
@@ -21,68 +22,23 @@ from ray_reaper.cloud.errors import (
 from ray_reaper.core.cluster import Location, RayCluster
 from ray_reaper.core.evidence.facts import Coverage, Facts
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.scope.projects import Project
-from ray_reaper.core.scope.reach import Places, containers_of, is_excluded, unmatched_exclusions, why_outside
+from ray_reaper.core.scope.reach import Places
+from ray_reaper.sweep.search import Found, find_projects
 from ray_reaper.sweep.services import Cloud
 
-MOST_PROJECTS = 5000
+__all__ = ["Found", "Inventory", "Progress", "find_projects", "list_clusters"]
+
 LISTINGS_AT_ONCE = 100
 EMPTY_LISTED_EVERY = 1800.0
 _CATCH_UP = 1.1  # a sweep may list a tenth more of the empty locations than an even spread would
 _SILENCES_THAT_END_A_REGION = 25
-_NAME_LOOKED_UP_FOR = 5.0
+# These hold in every region of a project, and nothing can run there.
+_SWITCHED_OFF = (ApiDisabledError, BillingDisabledError)
 
 # A listing's resources, or the kind of error that it met and the failure.
 _Refused = tuple[type[CloudError], Failure]
 _Listing = list[RayCluster] | _Refused
 Progress = Callable[[int, int], None]  # is told how many locations have been listed, of how many
-
-
-@dataclass(slots=True)
-class Found:
-    """A policy's projects, each under its id if that is known."""
-
-    named: dict[str, Project | None] = field(default_factory=dict)
-    searched: dict[str, Project] = field(default_factory=dict)
-    unmatched_exclusions: tuple[str, ...] = ()
-    failure: Failure | None = None
-
-
-async def find_projects(cloud: Cloud, spec: PolicySpec, since: float = -math.inf) -> Found:
-    """A search that fails is reported beside the last that did not. It never adds a project out of scope."""
-    scope, finder, found = spec.scope, cloud.finder, Found()
-    exclude = scope.exclude if scope else ()
-
-    async def add_named(name: str) -> None:
-        project = None
-        # Entries name a project by its id. A policy that names the number works without it, though.
-        if finder and name.isdigit():
-            with suppress(TimeoutError):
-                answer = await asyncio.wait_for(finder.known(name), None if scope else _NAME_LOOKED_UP_FOR)
-                project = answer if isinstance(answer, Project) else None
-        if name.isdigit() and not project and not all(map(str.isdigit, exclude)):
-            cause = f"the id of project {name} could not be read, so scope.exclude may cover it"
-            found.failure = Failure(cause, "grant resourcemanager.projects.get on it, or name it by its id")
-        elif not is_excluded(exclude, name, project.id if project else name):
-            found.named[project.id if project else name] = project
-
-    await asyncio.gather(*map(add_named, scope.projects if scope else filter(None, [spec.project])))
-    if scope and finder:
-        subtrees = await asyncio.gather(*(finder.beneath(each, since) for each in containers_of(scope)))
-        for subtree in subtrees:
-            found.failure = subtree.failure or found.failure
-            for project in subtree.projects.values():
-                if found.named.keys().isdisjoint((project.id, project.number)) and not why_outside(
-                    scope, project
-                ):
-                    found.searched[project.id] = project
-        if subtrees and not found.failure:
-            seen = (project for subtree in subtrees for project in subtree.projects.values())
-            found.unmatched_exclusions = unmatched_exclusions(scope, seen)
-    if (count := len(found.named) + len(found.searched)) > MOST_PROJECTS:
-        cause = f"the scope has {count:,} projects, and the limit is {MOST_PROJECTS:,}"
-        return Found(found.named, failure=Failure(cause, "split it into policies by folder or by label"))
-    return found
 
 
 class _Wait(NamedTuple):
@@ -103,6 +59,7 @@ class Inventory:
         self._next_listing: dict[Location, _Wait] = {}
         self._refused: dict[Location, _Refused] = {}  # those of them that refused us
         self._occupied: set[Location] = set()
+        self._switched_on: set[str] = set()  # the projects that have answered a listing
 
     def request(self) -> None:
         """Make the next sweep look everywhere."""
@@ -123,18 +80,16 @@ class Inventory:
         due = [p for p in locations if p not in self._next_listing or p in turns or is_always_listed(p)]
         waits = {place: self._next_listing[place] for place in set(locations).difference(due)}
         numbers = {name: project.number for name, project in projects.items() if project}
-        listings = await list_locations(cloud, due, self.listed_since, numbers, self._progress)
+        listings = await self._list(cloud, locations, due, numbers, found)
         self._remember(locations, listings, began, found)
-        unlisted = {p: wait for p, wait in waits.items() if p not in self._refused}
+        unlisted = {p: wait for p, wait in waits.items() if p not in self._refused and p not in listings}
         oldest = min((wait.listed_at for wait in unlisted.values()), default=began)
 
         unread, skipped, denied = {}, set(), set()
         errors = {place: listing for place, listing in listings.items() if isinstance(listing, tuple)}
         for place, (kind, failure) in (self._refused | errors).items():
             searched = place.project in found.searched
-            if (kind is ApiDisabledError and searched) or (
-                kind is LocationForbiddenError and spec.all_regions
-            ):
+            if (kind in _SWITCHED_OFF and searched) or (kind is LocationForbiddenError and spec.all_regions):
                 skipped.add(place)
                 continue
             unread[place] = failure
@@ -163,6 +118,21 @@ class Inventory:
             ),
         )
 
+    async def _list(
+        self,
+        cloud: Cloud,
+        locations: list[Location],
+        due: list[Location],
+        numbers: dict[str, str],
+        found: Found,
+    ) -> dict[Location, _Listing]:
+        """List those that are due. A project that is switched off gives that answer for all its locations."""
+        lister = _Lister(cloud, self.listed_since, numbers, found.searched, self._progress)
+        listings = await lister.list_all(due, unsure=found.searched.keys() - self._switched_on)
+        self._switched_on.update(p.project for p, listing in listings.items() if isinstance(listing, list))
+        self._switched_on.difference_update(off := lister.switched_off)
+        return {place: off[place.project] for place in locations if place.project in off} | listings
+
     def _empty_due(self, now: float) -> set[Location]:
         """Return the most overdue, up to this sweep's share of them all.
 
@@ -190,44 +160,75 @@ class Inventory:
                 occupied = any(resource.is_ray for resource in listing)
                 (self._occupied.add if occupied else self._occupied.discard)(place)
             elif listing[0] is LocationForbiddenError or (
-                listing[0] in (ApiDisabledError, DeniedError) and place.project in found.searched
+                listing[0] in (*_SWITCHED_OFF, DeniedError) and place.project in found.searched
             ):
                 self._refused[place] = listing
             else:
                 continue  # it makes the policy not Ready, and may be well again at the next sweep
             if place not in self._occupied and at >= self.requested_at:
                 # The first wait is longer by a share that differs by location, which spreads them evenly.
-                share = 0 if place in last else crc32("/".join(place).encode()) / 2**32
+                # A project that is switched off is asked in one region, so all of its waits end together.
+                switched_off = isinstance(listing, tuple) and listing[0] in _SWITCHED_OFF
+                spread_by = place.project if switched_off else "/".join(place)
+                share = 0 if place in last else crc32(spread_by.encode()) / 2**32
                 self._next_listing[place] = _Wait(at + EMPTY_LISTED_EVERY * (1 + share), at)
 
 
-async def list_locations(
-    cloud: Cloud, locations: Sequence[Location], since: float, numbers: Mapping[str, str], progress: Progress
-) -> dict[Location, _Listing]:
-    listings: dict[Location, _Listing] = {}
-    silences: Counter[str] = Counter()  # in a row, by region
-    same: dict[_Refused, _Refused] = {}
-    waiting = iter(locations)
+class _Lister:
+    """One sweep's listings. It does not repeat a call whose answer is already plain."""
 
-    async def list_one(place: Location) -> _Listing:
+    def __init__(
+        self,
+        cloud: Cloud,
+        since: float,
+        numbers: Mapping[str, str],
+        searched: Container[str],
+        progress: Progress,
+    ) -> None:
+        self.switched_off: dict[str, _Refused] = {}  # of the projects in `searched`
+        self._cloud, self._since, self._numbers = cloud, since, numbers
+        self._searched, self._progress = searched, progress
+        self._silences: Counter[str] = Counter()  # in a row, by region
+        self._same: dict[_Refused, _Refused] = {}
+
+    async def list_all(
+        self, locations: Sequence[Location], unsure: Container[str]
+    ) -> dict[Location, _Listing]:
+        """Each project in `unsure` is first asked in one region, in case it is switched off."""
+        listings: dict[Location, _Listing] = {}
+
+        async def work(waiting: Iterator[Location]) -> None:
+            for place in waiting:
+                listings[place] = await self._list_one(place)
+                self._progress(len(listings), len(locations))
+
+        by_project = (
+            list(each) for name, each in groupby(locations, attrgetter("project")) if name in unsure
+        )
+        # The region varies, since with a person's credentials all projects share each region's quota.
+        first = [places[turn % len(places)] for turn, places in enumerate(by_project)]
+        for stage in (first, locations):
+            waiting = (place for place in stage if place not in listings)
+            await asyncio.gather(*(work(waiting) for _ in stage[:LISTINGS_AT_ONCE]))
+        return {place: listings[place] for place in locations}
+
+    async def _list_one(self, place: Location) -> _Listing:
+        if place.project in self.switched_off:
+            return self.switched_off[place.project]
         # Or a region that is down would cost its whole deadline once for each of a thousand projects.
-        if silences[place.region] >= _SILENCES_THAT_END_A_REGION:
+        if self._silences[place.region] >= _SILENCES_THAT_END_A_REGION:
             return UnansweredError, Failure("not asked, since the region has stopped answering")
         try:
-            resources = await cloud.list_location(place, since, numbers.get(place.project, ""))
+            number = self._numbers.get(place.project, "")
+            resources = await self._cloud.list_location(place, self._since, number)
         except CloudError as error:
-            silences[place.region] += isinstance(error, UnansweredError)
-            return same.setdefault(refused := (type(error), error.failure), refused)
-        silences[place.region] = 0
+            self._silences[place.region] += isinstance(error, UnansweredError)
+            refused = type(error), error.failure
+            if isinstance(error, _SWITCHED_OFF) and place.project in self._searched:
+                self.switched_off[place.project] = refused
+            return self._same.setdefault(refused, refused)
+        self._silences[place.region] = 0
         return resources
-
-    async def work() -> None:
-        for place in waiting:
-            listings[place] = await list_one(place)
-            progress(len(listings), len(locations))
-
-    await asyncio.gather(*(work() for _ in locations[:LISTINGS_AT_ONCE]))
-    return {place: listings[place] for place in locations}
 
 
 async def list_clusters(

@@ -6,14 +6,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from ray_reaper.api.scope import Scope
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.cloud.finder import ProjectFinder
 from ray_reaper.core.cluster import Location
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.scope.projects import Project
-from ray_reaper.core.scope.reach import Places, is_named
+from ray_reaper.core.scope.projects import Project, is_whole
+from ray_reaper.core.scope.reach import Places, containers_of, excluded_folders, is_named, suspect_folders
 from ray_reaper.sweep.services import Cloud
 
 # What is not told by then leaves a hold binding. Another team's project must not hold up this one's sweep.
@@ -24,14 +25,14 @@ _LONGEST_WAIT = 25.0
 class PlaceSource:
     cloud: Cloud
     needs_project: Callable[[Case], bool]
-    read_project: Callable[[ProjectFinder, str], Awaitable[Project | Failure]]
+    read_project: Callable[[ProjectFinder, str, Scope | None], Awaitable[Project | Failure]]
 
     @classmethod
     def for_plan(cls, cloud: Cloud) -> "PlaceSource":
         def needs_project(case: Case) -> bool:
             return bool(_containers(case)) and case.cluster.project not in case.places.projects
 
-        return cls(cloud, needs_project, ProjectFinder.known)
+        return cls(cloud, needs_project, lambda finder, name, _scope: finder.known(name))
 
     @classmethod
     def for_second_look(cls, cloud: Cloud) -> "PlaceSource":
@@ -39,7 +40,13 @@ class PlaceSource:
             searched = case.spec.scope is not None and not is_named(case.spec.scope, case.cluster)
             return searched or bool(_containers(case))
 
-        return cls(cloud, needs_project, ProjectFinder.afresh)
+        async def read_project(finder: ProjectFinder, name: str, scope: Scope | None) -> Project | Failure:
+            project = await finder.afresh(name)
+            if scope and isinstance(project, Project):
+                return await why_may_be_excluded(finder, scope, project.ancestors or ()) or project
+            return project
+
+        return cls(cloud, needs_project, read_project)
 
     async def ask(self, cases: Sequence[Case]) -> Callable[[Facts], Facts]:
         names = sorted({case.cluster.project for case in cases if self.needs_project(case)})
@@ -52,10 +59,10 @@ class PlaceSource:
 
         async def read_project(name: str) -> None:
             if finder:
-                projects[name] = await self.read_project(finder, name)
+                projects[name] = await self.read_project(finder, name, cases[0].spec.scope)
 
         async def read_subtree(container: str) -> None:
-            if finder and not (subtree := await finder.beneath(container, -math.inf)).failure:
+            if finder and not (subtree := await finder.folders_beneath(container)).failure:
                 subtrees[container] = frozenset(subtree.folders)
 
         async def read_number(location: Location) -> None:
@@ -72,6 +79,31 @@ class PlaceSource:
         return lambda facts: replace(
             facts, places=Places({**facts.places.projects, **projects}, subtrees, numbers)
         )
+
+
+async def why_may_be_excluded(finder: ProjectFinder, scope: Scope, line: tuple[str, ...]) -> Failure | None:
+    """Return a failure if an excluded folder may be above the last of the ancestors that could be read."""
+    suspects, excluded = set(suspect_folders(scope)), excluded_folders(scope.exclude)
+    if is_whole(line) or not suspects or not suspects.isdisjoint(line):
+        return None
+    # Our rights often end at the scope's folder, and what the scope excludes is then found beneath it.
+    for container in containers_of(scope):
+        subtree = await finder.beneath(container, -math.inf, excluded)
+        suspects.difference_update(f"folders/{number}" for number in subtree.projects)
+        if container in line:
+            suspects -= subtree.folders
+    for folder in sorted(suspects):
+        written = folder if folder in scope.exclude else folder.removeprefix("folders/")
+        if written.isdigit() and isinstance(await finder.known(written), Project):
+            continue
+        subtree = await finder.folders_beneath(folder)
+        if subtree.failure or not subtree.folders.isdisjoint(line):
+            return Failure(
+                f"what is above {line[-1]} could not be read, so {written} in scope.exclude may cover "
+                f"{line[0]}, which is not swept",
+                f"grant resourcemanager.folders.get on {line[-1]} and above, or remove that entry",
+            )
+    return None
 
 
 def _containers(case: Case) -> list[str]:

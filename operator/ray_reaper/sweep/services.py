@@ -71,12 +71,14 @@ class Cloud:
         projects: ProjectsApi | None = None,
         store: StoreApi | None = None,
         history: HistoryWriter | None = None,
+        quota_project: Callable[[], str] = lambda: "",
     ) -> None:
         self.now = now
         self.finder = ProjectFinder(projects) if projects else None
         self.has_store, self._store = store is not None, store
         self.history = history
         self._vertex = vertex
+        self._quota_project = quota_project
         self._registry = registry
         self._dashboards = dashboards
         self.ask_rays = ProbePool(self.ask_ray).ask_all
@@ -169,7 +171,8 @@ class Cloud:
 
     def _limit(self, location: Location, purpose: Purpose) -> RateLimit:
         deletes = purpose is Purpose.DELETE
-        key = Location(self._numbers.get(location.project, location.project), location.region), deletes
+        project = self._quota_project() or self._numbers.get(location.project, location.project)
+        key = Location(project, location.region), deletes
         if (limit := self._limits.get(key)) is None:
             size = (DELETES_A_MINUTE, {}) if deletes else (CALLS_A_MINUTE, _RESERVED_CALLS)
             limit = self._limits[key] = RateLimit(*size)
@@ -207,4 +210,12 @@ async def connect(endpoints: Endpoints) -> AsyncIterator[Cloud]:
             store = stack.enter_context(closing(open_store(endpoints.store)))
             reader, history = StoreReader(store), HistoryWriter(store)
             stack.push_async_callback(history.close, _LAST_WRITE_OF_HISTORY)
-        yield Cloud(vertex, registry, dashboards, projects=projects, store=reader, history=history)
+        yield Cloud(
+            vertex,
+            registry,
+            dashboards,
+            projects=projects,
+            store=reader,
+            history=history,
+            quota_project=identity.quota_project,
+        )

@@ -1,5 +1,6 @@
 """Bugs in sweeping many projects."""
 
+import math
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -15,7 +16,11 @@ from tests.simulation.bugs.planting import bug, wrapped
 @bug("out of scope", episode="a_project_moves_between_plan_and_delete")
 def a_projects_place_is_not_read_afresh():
     async def as_last_found(self, name):
-        found = (each for subtree in self._subtrees.values() for each in subtree.projects.values())
+        found = [
+            each
+            for container in list(self._projects_in.latest)
+            for each in (await self.beneath(container, -math.inf)).projects.values()
+        ]
         return next((each for each in found if each.id == name), None)
 
     return patch.object(ProjectFinder, "afresh", as_last_found)
@@ -33,7 +38,7 @@ def a_projects_labels_are_not_read_afresh():
 def a_failed_search_finds_nothing():
     async def beneath(real, *arguments):
         found = await real(*arguments)
-        return Subtree(found.asked_at) if found.failure else found
+        return Subtree() if found.failure else found
 
     return wrapped(ProjectFinder, "beneath", beneath)
 

@@ -7,7 +7,7 @@ from ray_reaper.core.cluster import Pool, RayCluster
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent, Unclear
 from ray_reaper.core.evidence.runs import RegistryRows, Row
 from ray_reaper.core.evidence.store import Holder, Keep, StoreEvidence
-from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.scope.projects import Folder, Project
 from tests.simulation.clock import now, on_the_wall, stamp
 from tests.simulation.process import PROCESS
 from tests.simulation.world.projects import LABELS, NUMBERS, PARENTS, id_of
@@ -143,7 +143,7 @@ class ResourceManager(_Service):
     async def list_folders(self, parent, token, timeout):
         later = sorted(folder for folder in PARENTS if PARENTS[folder] == parent and folder > token)
         return await self._weather.call(
-            "projects", lambda: (later[:1], later[0] if later[1:] else ""), timeout
+            "projects", lambda: (list(map(Folder, later[:1])), later[0] if later[1:] else ""), timeout
         )
 
     async def get_project(self, id_or_number, timeout):

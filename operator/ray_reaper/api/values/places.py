@@ -49,12 +49,14 @@ ListedProject = Annotated[str, _PROJECT]
 Folder = Annotated[str, _FOLDER]
 Organization = Annotated[str, _ORGANIZATION]
 
-# Only what can match a project. A regular expression, or a glob on numbers, would exclude nothing in silence.
+# Only what can match. A regular expression, or a glob on numbers, would exclude nothing and not say so.
 _WILD = "[*?]|\\x5b!?[A-Za-z0-9-]+\\x5d"
 _ID_GLOB = f"([A-Za-z]|{_WILD})(-*([A-Za-z0-9]|{_WILD}))*"
-_GLOB_PATTERN = f"^([1-9][0-9]*|([A-Za-z0-9*?.-]+:)?{_ID_GLOB})$"
-_GLOB_FORMS = "write its id or number, or a glob such as sandbox-*"
-ProjectGlob = Annotated[str, _name_or_number("a project", _GLOB_PATTERN, _GLOB_FORMS, str.lower)]
+_EXCLUSION_PATTERN = f"^((folders/)?[1-9][0-9]*|([A-Za-z0-9*?.-]+:)?{_ID_GLOB})$"
+_EXCLUSION_FORMS = "write an id, a number, folders/412398765, or a glob such as sandbox-*"
+Exclusion = Annotated[
+    str, _name_or_number("a project or a folder", _EXCLUSION_PATTERN, _EXCLUSION_FORMS, str.lower)
+]
 
 # A region becomes part of a host name, so nothing but this shape gets through.
 _REGION_NAME = "[A-Za-z]+-[A-Za-z]+[0-9]+"

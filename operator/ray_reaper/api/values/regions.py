@@ -1,4 +1,4 @@
-"""The regions that Vertex AI serves. Its SDK has the same list, but takes seconds to import."""
+"""The regions that Vertex AI serves. Its SDK's list lacks three of gcloud's, and takes seconds to import."""
 
 # Without "global" and the multi-regions, which hold no persistent resources.
 VERTEX_REGIONS = (
@@ -19,7 +19,9 @@ VERTEX_REGIONS = (
     "europe-north2",
     "europe-southwest1",
     "europe-west1",
+    "europe-west10",
     "europe-west12",
+    "europe-west15",
     "europe-west2",
     "europe-west3",
     "europe-west4",
@@ -34,6 +36,7 @@ VERTEX_REGIONS = (
     "southamerica-east1",
     "southamerica-west1",
     "us-central1",
+    "us-central2",
     "us-east1",
     "us-east4",
     "us-east5",

@@ -2,6 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Folder(NamedTuple):
+    name: str  # "folders/N"
+    display_name: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,3 +19,8 @@ class Project:
     ancestors: tuple[str, ...] | None = None  # "folders/N" up to "organizations/N", nearest first
     labels: Mapping[str, str] | None = None
     active: bool = True  # false once it is being deleted
+
+
+def is_whole(ancestors: tuple[str, ...]) -> bool:
+    """Return whether a line of ancestors reaches the top, so that no unknown folder is above it."""
+    return not ancestors or ancestors[-1].startswith("organizations/")

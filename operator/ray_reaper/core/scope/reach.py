@@ -1,19 +1,19 @@
 """Which projects a policy sweeps, and in which a hold binds.
 
-Doubt cuts opposite ways. A project is swept only if it is surely in scope, and a hold binds wherever it may.
+If we cannot tell whether a project is in scope, we skip it, but the policy's holds still apply there.
 """
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from ray_reaper.api.scope import Scope
 from ray_reaper.api.values.places import parse_project
 from ray_reaper.core.cluster import Location, RayCluster
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.scope.projects import Project, is_whole
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,12 @@ def containers_of(scope: Scope) -> list[str]:
 
 
 def is_named(scope: Scope, cluster: RayCluster) -> bool:
-    return cluster.project in scope.projects or cluster.project_number in scope.projects
+    """Return whether its name alone puts the project in scope: it is named, and no folder is excluded."""
+    return _names(scope, cluster.project, cluster.project_number) and not suspect_folders(scope)
+
+
+def _names(scope: Scope, project_id: str, number: str) -> bool:
+    return project_id in scope.projects or number in scope.projects
 
 
 def is_excluded(patterns: tuple[str, ...], *names: str) -> bool:
@@ -41,13 +46,32 @@ def is_excluded(patterns: tuple[str, ...], *names: str) -> bool:
     return any(n == p if n.isdigit() else fnmatchcase(n, p) for n in names for p in patterns)
 
 
-def unmatched_exclusions(scope: Scope, searched: Iterable[Project]) -> tuple[str, ...]:
-    """Return the patterns that match no project. A mistyped one leaves its project to be swept."""
-    names = {*scope.projects, *(name for project in searched for name in (project.id, project.number))}
+@lru_cache(maxsize=1024)
+def excluded_folders(patterns: tuple[str, ...]) -> frozenset[str]:
+    """Return each as "folders/N". A bare number is among them, although it may be a project's."""
+    numbers = (pattern.removeprefix("folders/") for pattern in patterns)
+    return frozenset(f"folders/{number}" for number in numbers if number.isdigit())
+
+
+def suspect_folders(scope: Scope) -> frozenset[str]:
+    """Return the excluded folders, without the numbers that the scope itself shows to be projects'."""
+    return excluded_folders(scope.exclude).difference(f"folders/{name}" for name in scope.projects)
+
+
+def is_in_excluded_folder(patterns: tuple[str, ...], project: Project) -> bool:
+    return not excluded_folders(patterns).isdisjoint(project.ancestors or ())
+
+
+def unmatched_exclusions(
+    scope: Scope, projects: Iterable[Project], folders: Iterable[str] = ()
+) -> tuple[str, ...]:
+    """Return the patterns that match nothing. A mistyped one leaves its project to be swept."""
+    names = {*scope.projects, *(name for project in projects for name in (project.id, project.number))}
+    known = names | {name for folder in folders for name in (folder, folder.removeprefix("folders/"))}
     return tuple(
         pattern
         for pattern in scope.exclude
-        if pattern not in names and not (_is_glob(pattern) and is_excluded((pattern,), *names))
+        if pattern not in known and not (_is_glob(pattern) and is_excluded((pattern,), *names))
     )
 
 
@@ -56,9 +80,13 @@ def _is_glob(pattern: str) -> bool:
 
 
 def why_outside(scope: Scope, project: Project) -> str | None:
-    """Return why a project that the scope does not name is not in it, or None if it is."""
+    """Return why a project is not in the scope, going by the ancestors that are known, or None if it is."""
     if is_excluded(scope.exclude, project.id, project.number):
         return "is excluded"
+    if is_in_excluded_folder(scope.exclude, project):
+        return "is beneath an excluded folder"
+    if _names(scope, project.id, project.number):
+        return None
     if not project.active:
         return "is being deleted"
     if not set(project.ancestors or ()).intersection(containers_of(scope)):
@@ -110,6 +138,8 @@ class Reach:
         project = places.projects.get(cluster.project)
         if not isinstance(project, Project):
             return bool(self.containers)
+        if is_in_excluded_folder(self.exclude, project):
+            return False
         if project.labels is not None and any(project.labels.get(k) != value for k, value in self.labels):
             return False
         return any(_may_be_beneath(container, project, places) for container in self.containers)
@@ -122,6 +152,6 @@ def _may_be_beneath(container: str, project: Project, places: Places) -> bool:
     ancestors = project.ancestors
     if ancestors is None or container in ancestors:
         return True
-    if not ancestors or ancestors[-1].startswith("organizations/"):
-        return False  # the whole line of its ancestors is known
+    if is_whole(ancestors):
+        return False
     return container not in places.subtrees or not places.subtrees[container].isdisjoint(ancestors)

@@ -25,6 +25,7 @@ class Node:
     project_id: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
     active: bool = True
+    display_name: str = ""
 
 
 def full_name(resource: str) -> str:
@@ -46,12 +47,13 @@ class Hierarchy:
         self._children: dict[str, set[str]] = {}
         self._denied: dict[str, set[str]] = {}
         self._vertex_off: set[str] = set()
+        self._billing_off: set[str] = set()
         self._off_for_caller: set[str] = set()
         self._forbidden: set[tuple[str | None, str]] = set()
 
-    def add_folder(self, number: str | int, parent: str) -> str:
+    def add_folder(self, number: str | int, parent: str, display_name: str = "") -> str:
         """Return its name, "folders/N"."""
-        self._put(Node(f"folders/{number}", parent))
+        self._put(Node(f"folders/{number}", parent, display_name=display_name))
         return f"folders/{number}"
 
     def add_project(self, project: str, parent: str = "", labels: Mapping[str, str] | None = None) -> str:
@@ -78,6 +80,9 @@ class Hierarchy:
         """Turn Vertex AI off in the project."""
         self._vertex_off.add(full_name(project))
 
+    def disable_billing(self, project: str) -> None:
+        self._billing_off.add(full_name(project))
+
     def disable_api_in_quota_project(self, service: str = VERTEX) -> None:
         """Make every call to the API fail, whichever project it asks about."""
         self._off_for_caller.add(service)
@@ -89,8 +94,9 @@ class Hierarchy:
     def allow_all(self) -> None:
         """Undo every denial, disabled API and forbidden region."""
         with self._lock:
-            for refusals in (self._denied, self._vertex_off, self._off_for_caller, self._forbidden):
+            for refusals in (self._denied, self._vertex_off, self._billing_off, self._off_for_caller):
                 refusals.clear()
+            self._forbidden.clear()
 
     def find(self, resource: str) -> Node | None:
         name, project = full_name(resource), resource.removeprefix("projects/")
@@ -125,6 +131,8 @@ class Hierarchy:
             raise _refused(f"The project {name} has been deleted.", "CONSUMER_INVALID", about)
         if name in self._vertex_off:
             raise _api_is_off(VERTEX, name)
+        if name in self._billing_off:
+            raise _refused(f"Billing is disabled for {name}.", "BILLING_DISABLED", about)
         if not self._forbidden.isdisjoint([(None, region), (name, region)]):
             raise _refused(f"Access to locations/{region} is denied.", "LOCATION_POLICY_VIOLATED", about)
         if not self.permits(name, permission):

@@ -97,7 +97,9 @@ def _project(node: Node) -> Any:
 
 
 def _folder(node: Node) -> Any:
-    return types.Folder.pb()(name=node.name, parent=node.parent, state=_state(node))
+    return types.Folder.pb()(
+        name=node.name, parent=node.parent, display_name=node.display_name, state=_state(node)
+    )
 
 
 def _state(node: Node) -> str:
