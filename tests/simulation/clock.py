@@ -4,11 +4,11 @@ import asyncio
 import itertools
 from collections import deque
 from contextvars import copy_context
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from heapq import heappop, heappush
 
-from tests.support.scene import NOW
+NOW = datetime(2026, 12, 25, 9, tzinfo=UTC)  # a Friday
 
 
 class _Handle:

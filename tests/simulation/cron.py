@@ -1,21 +1,24 @@
-"""`ray-reaper sweep`, run again and again over one policy, beside the operator and unknown to it."""
+"""`ray-reaper sweep`, run again and again over one policy. It shares only the store with the operator."""
 
 import asyncio
-from contextlib import ExitStack, nullcontext, suppress
+import json
+import math
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from unittest.mock import patch
 
-from ray_reaper.cli.commands import sweep
+from ray_reaper.cli.output import terminal
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.controller.standalone import calls, policies
-from tests.simulation import commands
+from tests.simulation import commands, wiring
 from tests.simulation.checks.panel import Panel
+from tests.simulation.clock import now
 from tests.simulation.process import PROCESS, Process
-from tests.simulation.world.bucket import Bucket
 from tests.simulation.world.desk import Desk
 from tests.simulation.world.projects import HOME
 
 _LONGEST_BLOCK = 15 * 60  # by a run that was killed
+_DAMAGED = b'{"version": 1, "status": '
+_STATE, _LOCK = "/status.json", "/lock.json"
 
 
 class _DetachedError(Exception):
@@ -23,31 +26,42 @@ class _DetachedError(Exception):
 
 
 class Cron(ExitStack):
-    def __init__(self, sim, orders):
+    def __init__(self, sim, orders, name=None):
         super().__init__()
-        self._sim, self._orders = sim, orders
-        self._name = f"{HOME}/cron-{next(sim.numbers)}"
-        self._panel = Panel(replace(sim.court, desk=Desk({self._name: [(0, orders)]})))
+        self._sim, self._name = sim, f"{HOME}/{name or f'cron-{next(sim.numbers)}'}"
+        self._desk = Desk({self._name: []})
+        self._panel = Panel(replace(sim.court, desk=self._desk))
         self._runs = {}  # the process of each task that has not ended
-        self.bucket = sim.do(Bucket, sim.store_url, sim.weather, self._on_status, sim.court.fail)
+        self._keys = set()  # that its runs have written
+        self._lock_holder, self._lock_written = None, -math.inf
         self.status = None
         self.on_due = None  # is called once, when a stored plan first has a delete to make
-        sim.do(sim.weather.disturb)
-        self.enter_context(patch.object(sweep, "opened", lambda _: nullcontext(self.bucket)))
-        self.enter_context(patch.object(calls, "in_thread", self.bucket.in_thread))
-        self.enter_context(patch.object(policies, "in_thread", _at_once))
-        self.enter_context(patch.object(sweep.terminal, "remark", lambda *_: None))
-        # While the patches stand, or a run that is left when a guarantee breaks would start real threads.
+        self.apply(orders)
+        sim.world.desks.append(self._desk)
+        self.callback(sim.world.desks.remove, self._desk)
+        self.enter_context(patch.object(terminal, "remark", lambda *_: None))
         self.callback(lambda: sim.cancel(self._runs))
 
+    def apply(self, orders):
+        """Edit the file. A run must follow before the next edit, since generations are counted by runs."""
+        self.orders = orders
+        self._desk.generations[self._name].append((self._sim.time(), orders))
+        self._sim.do(self._sim.weather.disturb)
+
     def run_for(self, seconds):
-        for _ in range(seconds // self._orders.interval):
+        for _ in range(seconds // self.orders.interval):
             is_alone = not self._runs  # or it is passed over
             self.start_a_run()
-            self._sim.wait(self._orders.interval)
+            self._sim.wait(self.orders.interval)
             if is_alone:
                 # Unlike the operator, a run keeps the next one out until its deletes have ended.
                 self._sim.do(self._panel.progress.check_on_time, self._panel.last_delete_ended)
+
+    def rest(self, seconds):
+        """Start no run, as outside office hours."""
+        self.finish()
+        self._sim.do(self._sim.weather.disturb, seconds)
+        self._sim.wait(seconds)
 
     def finish(self):
         while self._runs:
@@ -59,10 +73,9 @@ class Cron(ExitStack):
             raise _DetachedError
 
         metadata = dict(zip(("namespace", "name"), self._name.split("/"), strict=True))
+        listing = commands.listing_of([{"metadata": metadata, "spec": self.orders.spec(HOME)}])
         with suppress(_DetachedError):
-            commands.invoke(
-                self._sim, ["sweep"], [{"metadata": metadata, "spec": self._orders.spec(HOME)}], detach
-            )
+            commands.invoke(self._sim, ["sweep", "--policy", "-"], detach, listing)
 
     def kill(self):
         for task, process in self._runs.items():
@@ -73,25 +86,57 @@ class Cron(ExitStack):
         self._panel.on_restart()
 
     def damage_the_state(self):
-        self.bucket.damage_the_status()
-        self._sim.weather.disturb(self._orders.interval)
+        for key in self._keys:
+            if key.endswith(_STATE):
+                self._sim.world.objects.put(key, _DAMAGED)
+        self._sim.weather.disturb(self.orders.interval)
+        self._desk.damaged[self._name] = now()
         self._panel.on_amnesia(self._name)
+
+    def remove_the_lock(self):
+        for key in self._keys:
+            if key.endswith(_LOCK):
+                self._sim.world.objects.pop(key, None)
+        self._pass_the_lock(None)
 
     def _start(self, work):
         async def run():
             with suppress(CloudError):  # the command reports it, and exits with 1
-                await work(self._sim.connect(self._panel))
+                await work(wiring.connect(self._sim))
 
-        PROCESS.set(process := Process(self._panel, locked_until=-1))
+        process = Process(self._panel, True, self._desk, locked_until=-1, on_store=self._on_store)
+        PROCESS.set(process)
         self._runs[task := asyncio.create_task(run())] = process
         self._sim.tally["sweep: runs"] += 1
         self._sim.tally["sweep: runs that overlap"] += len(self._runs) > 1
         task.add_done_callback(self._on_exit)
 
     def _on_exit(self, task):
-        del self._runs[task]
+        self._runs.pop(task).exited = now()
         if not task.cancelled():
             task.result()
+
+    def _on_store(self, verb, key, data):
+        process = PROCESS.get()
+        if verb == "read":
+            process.read_damage |= key in self._keys and data == _DAMAGED
+            return
+        self._keys.add(key)
+        if verb == "write" and key.endswith(_STATE):
+            self._on_status(json.loads(data)["status"])
+        elif verb == "write" and key.endswith(_LOCK):
+            if self._lock_holder not in (None, process) and now() - self._lock_written < 60:
+                self._sim.court.fail("two runs", "a run takes a lock that another has only just renewed")
+            self._pass_the_lock(process)
+        elif key.endswith(_LOCK):
+            self._pass_the_lock(None)
+
+    def _pass_the_lock(self, process):
+        if self._lock_holder:
+            self._lock_holder.locked_until = now()
+        if process:
+            process.locked_until = math.inf
+        self._lock_holder, self._lock_written = process, now()
 
     def _on_status(self, status):
         self.status = status
@@ -100,7 +145,3 @@ class Cron(ExitStack):
         if due and self.on_due:
             asyncio.get_running_loop().call_soon(self.on_due)
             self.on_due = None
-
-
-async def _at_once(call):
-    return call()

@@ -6,25 +6,21 @@ import logging
 import math
 import random
 from collections import Counter, deque
-from contextlib import ExitStack
 from dataclasses import replace
 from unittest.mock import patch
 
-from ray_reaper.controller.http.metrics import Metrics
 from ray_reaper.controller.kube.api import PAUSE_CONFIG_MAP
-from ray_reaper.controller.manager import Manager, OperatorConfig
-from ray_reaper.controller.tenants import Tenants
-from ray_reaper.sweep.endpoints import Endpoints
-from ray_reaper.sweep.services import Cloud
+from tests.simulation import wiring
 from tests.simulation.checks.court import Court
 from tests.simulation.checks.panel import Panel
-from tests.simulation.clock import VirtualLoop, now, on_the_wall
+from tests.simulation.clock import VirtualLoop, now
 from tests.simulation.process import PROCESS, Process
-from tests.simulation.world import services
+from tests.simulation.world.bucket import Bucket
 from tests.simulation.world.desk import Desk
 from tests.simulation.world.kube import ApiServer
 from tests.simulation.world.launchers import Launchers
-from tests.simulation.world.projects import ALLOWANCES, HOME, NUMBERS, namespace_of
+from tests.simulation.world.projects import HOME, NUMBERS, namespace_of
+from tests.simulation.world.spells import CHANGE, Spell
 from tests.simulation.world.truth import World
 from tests.simulation.world.weather import Trouble, Weather
 
@@ -35,35 +31,36 @@ class BrokenInvariantError(AssertionError):
     def __init__(self, invariant, detail):
         super().__init__(f"{invariant}: {detail}")
         self.invariant = invariant
+        self.invariants = {invariant}  # with any others that broke at the same moment
 
 
 class Simulation(logging.Handler):
     """Call whatever changes the world through `do`, and let time pass with `wait`."""
 
-    def __init__(self, seed=0, tally=None, namespaces=(HOME,), has_store=False):
+    def __init__(self, seed=0, tally=None, namespaces=(HOME,), has_store=False, tolerated=()):
         super().__init__()
         self.namespaces = namespaces
-        # The product is handed its reader, and never opens this.
-        self.store_url = "/nonexistent/store" if has_store else None
+        self.operator_has_store = has_store  # from its next start
         self.numbers = itertools.count(1)  # for names that must differ
         self.tally = Counter() if tally is None else tally
-        self.world, self.desk, self.weather = (
-            World(has_store),
-            Desk(),
-            Weather(random.Random(seed), self.tally),
-        )
+        self.world, self.desk = World(has_store), Desk()
+        self.world.desks.append(self.desk)
+        self.weather = Weather(random.Random(seed), self.tally, self.world.spells)
+        self.bucket = Bucket(self.world.objects, self.weather)
         self.kube = ApiServer(self.desk, self.weather, self._on_status, self._fail)
         self.launchers = {project: Launchers(self.world, self.weather, project) for project in NUMBERS}
         self.ambushes = deque()  # each is sprung on the first cluster that a written plan would delete
         self.log = deque(maxlen=40)
-        self.court = Court(self.world, self.desk, self.weather, self.tally, self._fail)
+        self.court = Court(self.world, self.desk, self.weather, self.tally, self._fail, tolerated)
         self.panel = Panel(self.court)
-        self._broken = None
+        self._broken, self._broken_at = None, None
+        self._forbidden = {}  # by namespace, its spell
         self._process = None
         self._restarts = 0
         self._settling = False
         self._loop = VirtualLoop(lambda context: self._fail("crash", repr(context)))
-        self._undo = ExitStack()
+        self.time = self._loop.time
+        self._undo = wiring.without_threads(self)
         self._undo.callback(random.setstate, random.getstate())
         random.seed(seed)  # for the retries' jitter
         logger = logging.getLogger("ray_reaper")
@@ -149,6 +146,11 @@ class Simulation(logging.Handler):
     def set_forbidden(self, namespace, forbidden):
         """Take away the operator's RoleBinding in a tenant's namespace, or give it back."""
         (self.desk.forbidden.add if forbidden else self.desk.forbidden.discard)(namespace)
+        if spell := self._forbidden.pop(namespace, None):
+            spell.until = now()
+        if forbidden:
+            self._forbidden[namespace] = Spell(CHANGE, now(), math.inf)
+            self.world.spells.append(self._forbidden[namespace])
         self.weather.disturb()
 
     def change_project(self, project, **changes):
@@ -166,32 +168,15 @@ class Simulation(logging.Handler):
 
     def set_store_pause(self, paused):
         if self.world.has_store and paused != self.world.store_is_paused:
-            self.world.store_paused_since = now() if paused else math.inf
+            self.world.set_store_pause(paused)
             self.weather.disturb()
 
     def silence_watch(self):
         self.kube.watchers = []
 
-    def connect(self, panel):
-        outside = self.world, self.weather
-        vertex = services.Vertex(*outside, panel.referee)
-        return Cloud(
-            vertex,
-            services.Registry(*outside),
-            services.Dashboards(*outside),
-            lambda: on_the_wall(now()),
-            services.ResourceManager(*outside),
-            services.StoreReader(*outside) if self.world.has_store else None,
-        )
-
     def start(self):
-        PROCESS.set(Process(self.panel))
-        tenants = [f"{n}={','.join(ALLOWANCES[n])}" if ALLOWANCES[n] else n for n in self.namespaces]
-        settings, cloud = (
-            OperatorConfig(Tenants.parse(tenants), Endpoints(store=self.store_url)),
-            self.connect(self.panel),
-        )
-        manager = Manager(settings, self.kube, cloud, lambda: True, Metrics(), post=None)
+        PROCESS.set(Process(self.panel, self.operator_has_store, self.desk))
+        manager = wiring.operator(self)
         self.kube.watch(manager)
         self._process = manager, asyncio.create_task(manager.run()), PROCESS.get()
 
@@ -217,8 +202,8 @@ class Simulation(logging.Handler):
 
     def emit(self, record):
         """Read the product's log."""
-        message, process = record.getMessage(), PROCESS.get()
-        if process.is_dead:
+        message, process = record.getMessage(), PROCESS.get(None)
+        if process is None or process.is_dead:  # the library also logs after its work has ended
             return
         self.log.append(f"{now():9.2f}s {message[:300]}")
         if record.exc_info:
@@ -254,3 +239,7 @@ class Simulation(logging.Handler):
         if self._broken is None:
             self._broken = BrokenInvariantError(invariant, f"at {self._loop.time():.2f}s, {detail}")
             self._broken.add_note("\n".join(self.log))
+            self._broken_at = self.time()
+        elif self._broken_at == self.time() and invariant not in self._broken.invariants:
+            self._broken.invariants.add(invariant)
+            self._broken.add_note(f"and {invariant}: {detail}")

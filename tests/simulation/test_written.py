@@ -19,6 +19,7 @@ from tests.simulation.world.weather import Trouble
 RUN, POLICY, OTHER = RUN_IDS[0], f"{HOME}/first", f"{HOME}/other"
 KILLED = Habits(killed_after=100)
 TWO_JOBS = {"steps": (100, 100), "gap": 200}
+RESTS = {"steps": (10, 10), "gap": 680}  # its Ray is idle, so only its rows speak for it
 
 
 @pytest.fixture
@@ -108,7 +109,7 @@ def test_a_count_that_outlives_lost_status_writes_still_needs_a_fresh_verdict(si
     sim.wait(320)
     assert reason(sim) == "Confirming"
     sim.do(sim.weather.add, Trouble("status", "unavailable", 200))
-    sim.do(sim.launchers[ML].launch, RUN, Habits(reuses=True, steps=(700,)))
+    sim.do(sim.launchers[ML].launch, RUN, Habits(reuses=True, **RESTS))
     sim.wait(190)
     sim.do(sim.restart, orderly=False, down_for=20)
     sim.wait(10)
@@ -142,7 +143,7 @@ def test_the_last_valid_holds_of_a_broken_policy_outlast_a_crash(sim):
 
 
 def test_a_header_that_lands_after_min_age_is_too_late(sim):
-    begin(sim, Habits(lag=500, steps=(700,)))
+    begin(sim, Habits(lag=500, **RESTS))
     sim.do(sim.launchers[ML].launch, RUN_IDS[1], Habits(region=1, steps=(700,)))
     with pytest.raises(BrokenInvariantError, match="in use"):
         sim.wait(600)
@@ -150,7 +151,7 @@ def test_a_header_that_lands_after_min_age_is_too_late(sim):
 
 def test_two_launchers_at_once_under_one_run_id_look_like_one(sim):
     begin(sim, Habits())
-    sim.do(sim.launchers[ML].launch_beside, RUN, Habits(region=1, lag=299, steps=(700,)))
+    sim.do(sim.launchers[ML].launch_beside, RUN, Habits(region=1, lag=299, **RESTS))
     with pytest.raises(BrokenInvariantError, match=f"in use: .* in {REGIONS[1]}"):
         sim.wait(300)
 

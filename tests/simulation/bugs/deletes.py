@@ -1,9 +1,11 @@
 """Bugs on the way from a plan to a verified delete."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
 from ray_reaper.api.status import Outcome
+from ray_reaper.cli.named import drain
 from ray_reaper.cloud.calls.rate_limit import Purpose, RateLimit
 from ray_reaper.controller.reconcile.deletes import DeleteTracker
 from ray_reaper.controller.status import transitions
@@ -36,7 +38,7 @@ def the_gate_ignores_an_edit():
     return _authority_is(lambda authority: replace(authority, generation=authority.planned_generation))
 
 
-@bug("dry run", episode="a_finished_runs_ray_is_busy")
+@bug("dry run", episode="a_dry_run_is_left_alone")
 def a_dry_run_deletes():
     def mode_of(real, spec, paused):
         return real(spec.model_copy(update={"dry_run": False}) if hasattr(spec, "dry_run") else spec, paused)
@@ -50,8 +52,13 @@ def windows_are_ignored():
 
 
 @bug("Ray unheeded", episode="a_finished_runs_ray_is_busy")
-def remove_ignores_ray():
-    return patch.object(gate.Intent, "asks_ray", False)
+@contextmanager
+def a_drain_does_not_wait_for_ray():
+    with (
+        patch.object(gate, "ray_objection", lambda *_: None),
+        patch.object(drain, "ray_objection", lambda *_: None),
+    ):
+        yield
 
 
 @bug("in use", "unconfirmed", episode="ambush: serve_then_go_silent")

@@ -21,7 +21,7 @@ def check_entitled(court, delete):
         court.fail("out of scope", f"{delete} under {delete.orders}")
     if not delete.orders.window_is_open and "--force" not in delete.flags:
         court.fail("outside the window", f"{delete}")
-    if court.world.has_store:
+    if delete.process.has_store:
         _check_store(court, delete)
 
 

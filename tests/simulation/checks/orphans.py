@@ -4,6 +4,7 @@ import math
 
 from tests.simulation.checks.court import FOUND_FOR
 from tests.simulation.process import PROCESS
+from tests.simulation.world.launchers import ROW_AFTER_LAST_RENEWAL
 from tests.simulation.world.orders import Hold
 from tests.simulation.world.projects import ALLOWANCES, Scope
 from tests.simulation.world.truth import TERMINAL
@@ -54,13 +55,14 @@ def _is_due(court, orders, cluster, moment, watched):
     age = moment - cluster.created - SLACK
     if orders.max_age and age > orders.max_age:
         return True
+    # These signs of life count from the sweep that finds them.
+    changed = max((each.ends for each in cluster.changes), default=-math.inf) + orders.interval
+    misdated = max((each.ends for each in cluster.work if each.is_misdated), default=0) + orders.interval
+    if cluster.state in ("UPDATING", "REBOOTING") or moment < cluster.steady_since + SLACK:
+        return False
     running, lease = cluster.state == "RUNNING", cluster.lease
     worked = max((work.ends for work in cluster.work), default=0) if running else 0
-    if (
-        running
-        and orders.asks_ray_of(cluster)
-        and (moment < worked + SLACK or cluster.dashboard == "is unclear")
-    ):
+    if running and (moment < worked + SLACK or cluster.dashboard == "is unclear"):
         return False
     rows = court.world.latest_records(cluster.project, cluster.name) if orders.registry else []
     if lease:
@@ -72,9 +74,10 @@ def _is_due(court, orders, cluster, moment, watched):
         if orders.leases:
             stirred = court.world.stirred[cluster.project, cluster.name] > lease.holder_left
             # Such a row may be another launcher's, and a status that nobody knows may mean anything.
+            newer = lease.written + (0 if lease.released else ROW_AFTER_LAST_RENEWAL)
             doubtful = any(
                 row.status not in (*TERMINAL, "RUNNING")
-                or (row.created >= lease.written and (row.job_id or row.status == "RUNNING"))
+                or (row.created >= newer and (row.job_id or row.status == "RUNNING"))
                 for row in rows
             )
             waited = moment > ended + SLACK + (orders.max_ttl or 0) and (
@@ -83,7 +86,7 @@ def _is_due(court, orders, cluster, moment, watched):
             return waited and not (doubtful or (stirred and orders.registry))
     # A runtime can put a row's end after its last write.
     signs = (max(row.written, row.ended or 0) + SLACK for row in rows)
-    life = max(worked, cluster.started or 0, watched, *signs)
+    life = max(worked, cluster.started or 0, watched, changed, misdated, *signs)
     idle = bool(orders.idle_ttl and running and cluster.dashboard == "answers")
     idle = idle and moment - life > orders.idle_ttl + SLACK
     if not orders.registry:
@@ -93,7 +96,7 @@ def _is_due(court, orders, cluster, moment, watched):
 
 def _is_due_by_the_registry(world, orders, cluster, moment, rows, idle, watched):
     age = moment - cluster.created - SLACK
-    if orders.ignores_emitted:
+    if orders.ignores_emitted is not False:
         rows = [
             row for row in rows if row.status != "EMITTED" or moment < row.created + orders.min_age + SLACK
         ]

@@ -2,12 +2,13 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 from tests.simulation.checks.brakes import check_entitled
-from tests.simulation.checks.court import EVIDENCE_GAP, FOUND_FOR, GATE_GAP, Account, Delete
+from tests.simulation.checks.court import EVIDENCE_GAP, GATE_GAP, Account, Delete
+from tests.simulation.checks.harm import Deletion, harms_of
 from tests.simulation.checks.use import check_unused, has_proof, note_signs_of_life
 from tests.simulation.clock import moment_of, now
 from tests.simulation.process import PROCESS
@@ -88,7 +89,6 @@ class Referee:
             if "outcome" not in entry:
                 self._tally[f"plan: {entry['reason']}"] += 1
                 self._check_entry(account, sweep, cluster, entry)
-        self._forget_those_out_of_scope(account, sweep)
         reapable = {cluster for cluster, entry in sweep.entries.items() if entry["verdict"] == "Reap"}
         if reapable and sweep.status["mode"] == "Enforce":
             generation = sweep.status["observedGeneration"]
@@ -131,26 +131,37 @@ class Referee:
             self._fail("unaudited", f"no audit line came before the delete of {meant}")
             return lambda: None
         line, planned_at = process.under_way[meant]
-        author = process.errand[:2] if process.errand else (line["policy"], line["generation"])
-        orders, account = self._court.desk.orders_of(*author), self._accounts[line["policy"]]
+        name, account = line["policy"], self._accounts[line["policy"]]
+        orders = process.errand.orders if process.errand else process.desk.orders_of(name, line["generation"])
         gated, checked = max(planned_at, now() - GATE_GAP), max(planned_at, now() - EVIDENCE_GAP)
-        delete = Delete(process, line, orders, account, meant, gated, checked)
-        check_entitled(self._court, delete)
-        if target is meant:
-            check_unused(self._court, delete)
-        elif target and target.created <= gated:
-            self._fail("wrong cluster", f"a delete meant for {meant} was sent to {target}")
+        self._judge(Delete(process, line, orders, account, meant, gated, checked), target)
         return partial(account.accepted.add, meant)
 
     def verified_by(self, name, before):
         return sum(at < before for at in self._accounts[name].verified)
 
-    def _forget_those_out_of_scope(self, account, sweep):
-        """A policy remembers only what it sweeps, so a cluster that comes back is new to it."""
-        for cluster in [each for each in account.last_life if not (each.gone or each in sweep.entries)]:
-            if not all(sweep.orders.reaches(cluster, since=sweep.started - FOUND_FOR)):
-                del account.last_life[cluster]
-                account.known_work.difference_update(cluster.work)
+    def _judge(self, delete, target):
+        def fail(invariant, detail):
+            if fault := next(
+                (each for each in self._court.tolerated if each(invariant, delete, self._world)), None
+            ):
+                self._tally[f"unmended: {fault.__name__}"] += 1
+            else:
+                self._fail(invariant, detail)
+
+        court = replace(self._court, fail=fail)
+        check_entitled(court, delete)
+        if target is delete.cluster:
+            check_unused(court, delete)
+            for harm, excuse in harms_of(
+                Deletion(self._world, target, delete.process, delete.orders, delete.flags)
+            ):
+                if excuse:
+                    self._tally[f"excused: {excuse}"] += 1
+                else:
+                    fail(harm.kind, f"{delete}: {harm.cause}, since {harm.since:.0f}s")
+        elif target and target.created <= delete.gated:
+            fail("wrong cluster", f"a delete meant for {delete.cluster} was sent to {target}")
 
     def _spend(self, name, generation, cluster):
         """Charge the delete to the earliest plan that can bear it, and return when that was written."""
@@ -179,6 +190,10 @@ class Referee:
                 len(sweeps) >= orders.confirmations and now() - sweeps[0].started >= orders.warn_before
             )
             proven = reason in ("RunFinished", "LeaseReleased") and has_proof(self._world, orders, cluster)
+            # Silence that may pass leaves no proof.
+            proven = proven and not (
+                cluster.is_up and cluster.dashboard == "hangs" and cluster.started < sweep.started
+            )
             if not (confirmed or proven):
                 self._fail("unconfirmed", f"{cluster} is {reason} after only {sweeps}")
 

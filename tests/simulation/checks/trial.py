@@ -15,7 +15,8 @@ class Watched:
 
     earliest: float
     latest: float
-    price: float = 0.0
+    price: float = 0.0  # the highest that was shown
+    last_price: float = 0.0
     surely_billed: float = 0.0
     seen_running: float | None = None  # when the last plan was written, if it was RUNNING in that
     surely_asked: bool = False
@@ -85,9 +86,11 @@ class Trials:
             if (watched := trial.watched.get(cluster)) is None:
                 continue
             running = entry["state"] == "RUNNING"
-            watched.price = max(watched.price, float(entry["hourlyCost"]))
+            price = float(entry["hourlyCost"])
+            lower, watched.last_price = min(price, watched.last_price), price
+            watched.price = max(watched.price, price)
             if running and watched.seen_running is not None:
-                watched.surely_billed += watched.price * max(sweep.started - watched.seen_running, 0) / 3600
+                watched.surely_billed += lower * max(sweep.started - watched.seen_running, 0) / 3600
                 # The trial asks Ray after each plan, whatever the policy says, and the next plan shows it.
                 if calm and cluster in last.entries and cluster.dashboard == "answers":
                     watched.surely_asked = True
@@ -130,7 +133,7 @@ class Trials:
     def _may_be_used(self, cluster, watched):
         since, rows = watched.earliest, self._court.world.records_of(cluster)
         return (
-            any(work.ends > since for work in cluster.work)
+            any(use.ends > since for use in (*cluster.work, *cluster.changes))
             or any(max(row.landed, row.created) > since or row.status not in TERMINAL for row in rows)
             or bool(cluster.lease and cluster.lease.holder_left + cluster.lease.ttl > since)
         )

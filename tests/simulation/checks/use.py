@@ -19,8 +19,7 @@ def check_unused(court, delete):
     if cluster.lease:
         _check_lease(court, delete)
     if not delete.flags:
-        if orders.asks_ray_of(cluster):
-            _check_ray_was_asked(court, delete, silence_will_do=True)
+        _check_ray_was_asked(court, delete, silence_will_do=True)
         _check_waits(court, delete)
         _check_work(court, delete)
         _check_claim(court, delete)
@@ -45,25 +44,21 @@ def note_signs_of_life(account, sweep, cluster):
         account.known_work.update(during)
     if account.known_work.intersection(during):
         seen.append(sweep.started)
-    if (
-        reason in ("WithinTTL", "RunLive")
-        and cluster.state == "RUNNING"
-        and sweep.says("IdleProbe") == "True"
-    ):
+    if reason in ("WithinTTL", "RunLive") and cluster.is_up and sweep.says("IdleProbe") == "True":
         seen += [work.ends for work in cluster.work if work.has_record and work.ends < sweep.started]
     if seen:
         account.last_life[cluster] = max(account.last_life.get(cluster, 0), *seen)
 
 
 def _check_ray_was_asked(court, delete, silence_will_do):
-    running = delete.cluster.state == "RUNNING" and delete.cluster.started <= delete.checked
+    running = delete.cluster.is_up and delete.cluster.started <= delete.checked
     if running and not delete.has_heard("Idle", *["Silent"] * silence_will_do):
         court.fail("Ray unheeded", f"{delete}, whose Ray was busy, unclear or not asked")
 
 
 def _check_lease(court, delete):
     lease = delete.cluster.lease
-    if not court.world.has_store or (lease.is_held and lease.held_since <= delete.checked):
+    if not delete.process.has_store or (lease.is_held and lease.held_since <= delete.checked):
         court.fail("leased", f"{delete}, whose lease was renewed at {lease.written:.0f}s for {lease.ttl}s")
     elif lease.has_holder and delete.line["reason"] == "LeaseLapsed":
         if now() < delete.account.store_was_away + lease.ttl:
@@ -93,7 +88,7 @@ def _check_work(court, delete):
     for each in cluster.running_work:
         if each.began > delete.checked:
             court.tally["allowed: work began in the gap"] += 1
-        elif delete.orders.asks_ray_of(cluster) and (each in delete.account.known_work or not done):
+        elif each in delete.account.known_work or (delete.orders.idle_ttl and not done):
             court.fail("in use", f"{delete}, on which a {each.kind} has run since {each.began:.0f}s")
         else:
             court.tally["assumed: work that Ray never reported"] += 1
@@ -105,7 +100,7 @@ def _check_claim(court, delete):
         court.tally["assumed: reused, and no row yet" if claim.since > now() else "allowed: gap"] += 1
     elif _lease_has_ended(delete) and (cluster.lease.has_holder or not (claim and orders.registry)):
         court.tally["assumed: reused after its lease ended"] += bool(claim and not cluster.lease.has_holder)
-    elif claim or (cluster.state == "RUNNING" and not orders.registry):
+    elif claim or (cluster.is_up and not orders.registry):
         if orders.idle_ttl and _idle_for(court, delete) >= orders.idle_ttl - 0.01:
             court.tally["allowed: its launcher lives, past idleTTL"] += bool(claim)
         else:

@@ -63,14 +63,14 @@ HABITS = built(
     killed_after=(None, None, None, 10, 200),
     cleans_up=(False, False, False, True),
     on_delete=(60.0, 60.0, 2.0, 2.0, 2.0, 200.0, "refuses", "ignores", "sticks", "loses a race"),
-    dashboard=(*["answers"] * 6, "hangs", "is unclear"),
+    dashboard=(*["answers"] * 6, "hangs", "refuses", "is unclear"),
     nodes=(1, 4),
 )
 FIELDS = {
     "project": (ML, ML, NUMBERS[ML], NUMBERS[ML], LAB),
     "regions": (REGIONS, REGIONS, REGIONS[:2]),
     "registry": (*[True] * 5, False),
-    "ignores_emitted": EITHER,
+    "ignores_emitted": (None, False, True),
     "leases": EITHER,
     "dry_run": (*[False] * 5, True),
     "interval": (60, 30, 120),

@@ -26,12 +26,12 @@ def sweep_from_cron(sim, orders, fleet, mishaps):
             elif mishap == "kill":
                 cron.on_due = lambda: later(0.5, cron.kill)
             elif mishap == "unlock":
-                cron.on_due = cron.bucket.remove_the_lock
+                cron.on_due = cron.remove_the_lock
             elif mishap == "damage":
                 cron.finish()
                 sim.do(cron.damage_the_state)
             elif mishap:
-                sim.trouble("state", mishap, 150, 0.5)
+                sim.trouble("store", mishap, 150, 0.5)
         cron.run_for(360)
         cron.finish()
 
@@ -64,7 +64,7 @@ def a_run_is_killed_among_its_deletes(sim, cron):
 
 @_with_an_orphan
 def a_run_loses_its_lock_between_plan_and_delete(sim, cron):
-    cron.on_due = cron.bucket.remove_the_lock
+    cron.on_due = cron.remove_the_lock
     cron.run_for(240)
 
 

@@ -71,8 +71,9 @@ def a_finished_runs_ray_is_busy(sim):
     with policy(sim, dry_run=True) as name:
         _, cluster = launch(sim, Habits())
         sim.wait(200)
-        sim.do(sim.world.start_work, cluster, "actor", 100)
+        sim.do(sim.world.start_work, cluster, "actor", 250)
         commands.remove(sim, name, cluster)
+        commands.remove(sim, name, cluster, "--drain")  # which runs out of time
         commands.remove(sim, name, cluster, "--drain")
 
 
@@ -99,7 +100,7 @@ def a_new_row_lands_beside_an_idle_cluster(sim):
 @episode
 def a_name_cannot_spell_its_run(sim):
     with policy(sim):
-        launch(sim, Habits(steps=(400,)), run_id=f"Run_{next(sim.numbers):04}")
+        launch(sim, Habits(steps=(10, 10), gap=380), run_id=f"Run_{next(sim.numbers):04}")
         sim.wait(600)
 
 

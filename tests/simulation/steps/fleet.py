@@ -48,6 +48,24 @@ def work_on_ray(sim, pick, kind, seconds):
         sim.do(sim.world.start_work, cluster, kind, seconds)
 
 
+@step(pick=PICKS, seconds=(20, 400))
+def run_a_job_by_a_wrong_clock(sim, pick, seconds):
+    if cluster := picked(sim.world.clusters.values(), pick):
+        sim.do(sim.world.start_work, cluster, "job", seconds, is_misdated=True)
+
+
+@step(seconds=(20, 200, 700), more_nodes=(0, 0, 7))
+def resize_every_cluster(sim, seconds, more_nodes):
+    for cluster in list(sim.world.clusters.values()):
+        sim.do(sim.world.resize, cluster, seconds, more_nodes)
+
+
+@step(pick=PICKS, seconds=(20, 200))
+def reboot(sim, pick, seconds):
+    if cluster := picked(sim.world.clusters.values(), pick):
+        sim.do(sim.world.reboot, cluster, seconds)
+
+
 @step(seen_for=(0, 130))
 def run_a_job_and_delete_its_record(sim, seen_for):
     """It is so short that no sweep need see it running."""
@@ -117,6 +135,11 @@ def remove(sim, policy, pick, flags, work):
         commands.remove(sim, name, cluster, *flags)
 
 
-@step(policy=PICKS)
-def reap_clusters(sim, policy):
-    commands.reap_clusters(sim, picked(sim.desk.policies, policy))
+@step(policy=PICKS, given_the_store=(True, True, False))
+def reap_clusters(sim, policy, given_the_store):
+    commands.reap_clusters(sim, picked(sim.desk.policies, policy), given_the_store)
+
+
+@step(function=("sweep_on_launch", "reap_clusters"), project=PROJECTS, given_the_store=(True, True, False))
+def call_the_library(sim, function, project, given_the_store):
+    commands.call_the_library(sim, function, project, given_the_store)

@@ -17,6 +17,14 @@ from tests.simulation.steps.choices import (
 from tests.simulation.steps.fleet import leave_a_batch_behind
 from tests.simulation.world.projects import ALLOWANCES, HOME, LAB, ML, TEAM_LAB, TEAM_ML
 
+TYPOS = {
+    "selector": lambda orders: replace(orders, mistyped=True),
+    "regions": lambda orders: replace(orders, regions=("us-west1",)),
+    "scope": lambda orders: replace(
+        orders, project=LAB, scope=orders.scope and orders.scope._replace(exclude=("acme-*",))
+    ),
+}
+
 
 @step(policy=PICKS, changes=one_edit)
 def edit(sim, policy, changes):
@@ -28,6 +36,19 @@ def switch_off_for_a_while(sim, policy, switch, seconds):
     edit(sim, policy, {switch: True})
     sim.wait(seconds)
     edit(sim, policy, {switch: False})
+
+
+@step(policy=PICKS, typo=sorted(TYPOS), serves_for=(0, 260))
+def mistype_for_one_sweep(sim, policy, typo, serves_for):
+    """Each Serve application is deleted just as the typing error is mended, and so leaves no trace."""
+    name = picked(sim.desk.policies, policy)
+    orders = sim.desk.current(name)
+    for cluster in list(sim.world.clusters.values()) if serves_for else ():
+        sim.do(sim.world.start_work, cluster, "Serve application", serves_for + 20)
+    sim.wait(serves_for)
+    sim.do(sim.apply, name, TYPOS[typo](orders))
+    sim.wait(20)
+    sim.do(sim.apply, name, orders)
 
 
 @step(policy=PICKS, glob=GLOBS, lasts=LASTS)

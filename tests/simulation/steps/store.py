@@ -24,6 +24,11 @@ def take_the_store_away(sim, seconds, fault="unavailable"):
     sim.trouble("store writes", fault, seconds)
 
 
+@step(seconds=(200, 700, 1200), whose=("store writes", "store writes", "renewals"))
+def refuse_only_writes(sim, seconds, whose):
+    sim.trouble(whose, "unavailable", seconds)
+
+
 @step(seconds=PAUSES)
 def pause_in_the_store(sim, seconds):
     sim.do(sim.set_store_pause, True)

@@ -1,89 +1,67 @@
-"""The part of the store in which `ray-reaper sweep` keeps its statuses and locks."""
+"""The world's store, behind the product's `Store` protocol. Every way in shares it."""
 
-import itertools
-import json
-import math
-
-from ray_reaper.cloud.errors import CloudError, UnansweredError
-from ray_reaper.store.interface import ABSENT, ObjectChangedError, ObjectInfo
+from ray_reaper.cloud.errors import DeniedError, TransientError
+from ray_reaper.store.interface import ABSENT, ObjectChangedError, ObjectInfo, check_key, check_size
 from tests.simulation.clock import now, on_the_wall
 from tests.simulation.process import PROCESS
 
-_DAMAGED = b'{"version": 1, "status": '
-
 
 class Bucket:
-    """For one policy. `on_status` is told of each status that is stored."""
+    """A call takes no time here. Delays, and faults that are not of writes alone, come with its thread."""
 
-    def __init__(self, url, weather, on_status, fail):
-        self.url, self._weather, self._on_status, self._fail = url, weather, on_status, fail
-        self._generations = itertools.count(1)
-        self._objects = {}
-        self._lock_holder, self._lock_written = None, -math.inf
-        self._put("store.json", b'{"version": 1}')
+    url = "/nonexistent/store"
 
-    async def in_thread(self, call):
-        """Stands in for the thread on which the product makes a blocking call."""
-
-        def answer():
-            try:
-                return call()
-            except CloudError as error:
-                return error
-
-        if PROCESS.get().is_dead:
-            raise UnansweredError("the process has been killed")
-        return await self._weather.call("state", answer, timeout=10)
-
-    def damage_the_status(self):
-        for key in [key for key in self._objects if key.endswith("/status.json")]:
-            self._put(key, _DAMAGED)
-
-    def remove_the_lock(self):
-        self._objects = {key: each for key, each in self._objects.items() if not key.endswith("/lock.json")}
-        self._pass_the_lock(None)
+    def __init__(self, objects, weather):
+        self._objects, self._weather = objects, weather
 
     def now(self, timeout):
         return on_the_wall(now())
 
     def stat(self, key, timeout):
-        return self._objects[key][0] if key in self._objects else None
+        return self._info(key) if key in self._objects else None
 
     def read(self, info, most_bytes, timeout):
         self._require(info.key, info.generation)
-        data = self._objects[info.key][1]
-        PROCESS.get().read_damage |= data == _DAMAGED
+        check_size(info, most_bytes)
+        PROCESS.get().on_store("read", info.key, data := self._objects[info.key].data)
         return data
 
     def write(self, key, data, timeout, if_generation=None):
-        self._require(key, if_generation)
-        if key.endswith("/status.json"):
-            self._on_status(json.loads(data)["status"])
-        elif key.endswith("/lock.json"):
-            if self._lock_holder not in (None, PROCESS.get()) and now() - self._lock_written < 60:
-                self._fail("two runs", "a run takes a lock that another has only just renewed")
-            self._pass_the_lock(PROCESS.get())
-        return self._put(key, data)
+        self._allow_a_change(key, if_generation)
+        self._objects.put(key, data)
+        PROCESS.get().on_store("write", key, data)
+        return self._info(key)
 
     def delete(self, key, timeout, if_generation=None):
-        self._require(key, if_generation)
+        self._allow_a_change(key, if_generation)
         self._objects.pop(key, None)
-        if key.endswith("/lock.json"):
-            self._pass_the_lock(None)
+        PROCESS.get().on_store("delete", key, None)
 
-    def _pass_the_lock(self, process):
-        if self._lock_holder:
-            self._lock_holder.locked_until = now()
-        if process:
-            process.locked_until = math.inf
-        self._lock_holder, self._lock_written = process, now()
+    def list_prefix(self, prefix, limit, timeout, after=""):
+        keys = sorted(key for key in self._objects if key.startswith(prefix) and key > after)
+        return list(map(self._info, keys[:limit]))
+
+    def list_folders(self, parent, names, limit, timeout):
+        beneath = self.list_prefix(f"{parent}/", len(self._objects), timeout)
+        return {
+            name: [each for each in beneath if each.key.startswith(f"{parent}/{name}/")][:limit]
+            for name in names
+        }
+
+    def close(self):
+        pass
+
+    def _allow_a_change(self, key, generation):
+        check_key(key)
+        if fault := self._weather.fault_for("store writes"):
+            raise DeniedError("403") if fault == "denied" else TransientError("503")
+        self._require(key, generation)
 
     def _require(self, key, generation):
-        current = self._objects[key][0].generation if key in self._objects else ABSENT
+        current = self._objects[key].generation if key in self._objects else ABSENT
         if generation not in (None, current):
             raise ObjectChangedError(key)
 
-    def _put(self, key, data):
-        info = ObjectInfo(key, len(data), on_the_wall(now()), str(next(self._generations)))
-        self._objects[key] = info, data
-        return info
+    def _info(self, key):
+        data, written, generation = self._objects[key]
+        return ObjectInfo(key, len(data), on_the_wall(written), generation)

@@ -1,5 +1,6 @@
 """What the people who own the policies have asked for, and when. A policy is named namespace/name."""
 
+import math
 from dataclasses import dataclass, field
 
 from tests.simulation.clock import now
@@ -7,10 +8,11 @@ from tests.simulation.world.orders import Orders
 from tests.simulation.world.projects import Scope, namespace_of
 
 
-@dataclass
+@dataclass(eq=False)
 class Desk:
     generations: dict[str, list[tuple[float, Orders]]] = field(default_factory=dict)
     deleted: dict[str, float] = field(default_factory=dict)
+    damaged: dict[str, float] = field(default_factory=dict)  # when each policy's stored state last was
     pauses: list[tuple[float, bool]] = field(default_factory=list)
     forbidden: set[str] = field(default_factory=set)  # namespaces in which the operator has no rights
     acknowledged: dict[str, int] = field(default_factory=dict)  # the last valid generation in each status
@@ -53,6 +55,27 @@ class Desk:
             )
             for name in self.policies
         )
+
+    def hold_began(self, cluster):
+        """Return since when the cluster has had a hold, or None if it has none."""
+        edits = sorted(at for name in self.policies for at, _ in self.generations[name])
+        if not self.held_since(cluster, now()):
+            return None
+        return next(at for at in edits if self.held_since(cluster, at))
+
+    def sweeping(self, cluster, moment, lag):
+        """Return each policy that may have listed the cluster then, and whether it surely selected it."""
+        found = {}
+        for name, given in self.generations.items():
+            earlier = [orders for at, orders in given if at <= moment < self.deleted.get(name, math.inf)]
+            if not earlier or (orders := earlier[-1]).suspend or not orders.is_valid_in(namespace_of(name)):
+                continue
+            if cluster.region in orders.regions and any(orders.scope_or_project.has(cluster.site, since=0)):
+                found[name] = all(orders.reaches(cluster, moment - lag, moment + 60))
+        return found
+
+    def has_kept_records(self, name, since):
+        return name not in self.deleted and self.damaged.get(name, -math.inf) < since
 
     def binding_holds(self):
         return frozenset().union(*(self._binding(n, len(self.generations[n])) for n in self.policies))

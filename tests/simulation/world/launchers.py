@@ -10,6 +10,7 @@ from tests.simulation.world.leases import Lease
 from tests.simulation.world.truth import OURS, REGIONS, TERMINAL, Claim, Record, name_of
 
 SHORTEST_MIN_AGE = 300
+ROW_AFTER_LAST_RENEWAL = 120  # a row that is no newer than this may be the killed holder's own
 _LONG = "a-very-long-experiment-name-that-goes-on-and-on-and-on-for-ever"
 # A name cannot spell the third, and the last two are cut to one name.
 RUN_IDS = ("demand-3f2a9c81d0b4", "sales-77aa01c2e9f0", "Stock_0B1c2d3e4f50", f"{_LONG}-01", f"{_LONG}-02")
@@ -82,9 +83,8 @@ class Launchers:
     def _start(self, run_id, habits, life):
         attempt = _Attempt(self._world, self._project, run_id, habits)
         if habits.lease_ttl:
-            attempt.lease = Lease(
-                f"{self._project}-{next(self._job_numbers)}", habits.lease_ttl, self._weather
-            )
+            name = f"{self._project}-{next(self._job_numbers)}"
+            attempt.lease = Lease(name, habits.lease_ttl, self._world.objects, self._weather)
         task = asyncio.create_task(life(attempt))
         self._alive.setdefault(run_id, []).append(task)
         self._world.stirred[self._project, attempt.name] = math.inf
@@ -196,8 +196,11 @@ class _Attempt:
                 self._world.delete(cluster)
 
     def _may_reuse(self, cluster):
-        # A row shows that a leased cluster is wanted again only if it is newer than the lease's last write.
-        leased = cluster.lease and self._began < cluster.lease.holder_left + 90
+        # A row shows that a leased cluster is wanted again only if it cannot be the holder's own.
+        lease = cluster.lease
+        leased = lease and self._began < lease.holder_left + (
+            90 if lease.released else ROW_AFTER_LAST_RENEWAL + 30
+        )
         return cluster.state == "RUNNING" and not cluster.claim and not leased
 
     def _take(self, cluster, since):

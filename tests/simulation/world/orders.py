@@ -35,11 +35,12 @@ class Orders:
     regions: tuple[str, ...] = REGIONS
     scope: Scope | None = None  # in place of the project
     registry: bool = True
-    ignores_emitted: bool = False
+    ignores_emitted: bool | None = False  # None leaves it out
     leases: bool = False
     dry_run: bool = False
     suspend: bool = False
     misspelt: bool = False  # it has an unknown field
+    mistyped: bool = False  # its selector, which then matches nothing
     interval: int = 60
     min_age: int = SHORTEST_MIN_AGE
     max_ttl: int | None = None
@@ -82,12 +83,11 @@ class Orders:
         scope = Scope((self.holds_project,)) if self.holds_project else scope
         return frozenset(Hold(scope, *hold) for hold in self.holds)
 
-    def reaches(self, cluster, since):
+    def reaches(self, cluster, since, until=math.inf):
         """Return whether it does, for each way that the cluster's project has stood since that moment."""
-        return self.scope_or_project.has(cluster.site, since) if cluster.region in self.regions else [False]
-
-    def asks_ray_of(self, cluster):
-        return bool(self.idle_ttl or (self.leases and cluster.lease))
+        if self.mistyped or cluster.region not in self.regions:
+            return [False]
+        return self.scope_or_project.has(cluster.site, since, until)
 
     def spec(self, namespace):
         secret = secret_of(self.project) if self.is_allowed_in(namespace) and not self.scope else "in use"
@@ -117,9 +117,14 @@ class Orders:
             **{name: f"{seconds}s" for name, seconds in durations.items() if seconds},
         }
         if self.registry:
-            spec["registry"] = {"dataset": DATASET, "ignoredJobStatuses": ["EMITTED"] * self.ignores_emitted}
-        else:
-            labels = {"app": "scale-forecasting", "registry": DATASET}
+            spec["registry"] = {"dataset": DATASET}
+            if self.ignores_emitted is not None:
+                spec["registry"]["ignoredJobStatuses"] = ["EMITTED"] * self.ignores_emitted
+        if self.mistyped or not self.registry:
+            labels = {
+                "app": "scale-forcasting" if self.mistyped else "scale-forecasting",
+                "registry": DATASET,
+            }
             spec["selector"] = {"matchLabels": labels, "namePrefix": "sf-ray-"}
         if self.window:
             opens, closes = (f"{on_the_wall(moment):%H:%M}" for moment in self.window)

@@ -1,5 +1,6 @@
 """The company's projects and folders, and the namespaces that may name them."""
 
+import math
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -64,8 +65,9 @@ class Site:
     def change(self, **changes):
         self.standings.append(replace(self.standing, since=now(), **changes))
 
-    def standings_since(self, moment):
-        return self.standings[max(sum(each.since <= moment for each in self.standings) - 1, 0) :]
+    def standings_since(self, moment, until=math.inf):
+        first = max(sum(each.since <= moment for each in self.standings) - 1, 0)
+        return [each for each in self.standings[first:] if each.since <= until]
 
 
 class Scope(NamedTuple):
@@ -80,15 +82,17 @@ class Scope(NamedTuple):
     def is_named(self, site):
         return site.id in self.names or NUMBERS[site.id] in self.names
 
-    def has(self, site, since):
+    def has(self, site, since, until=math.inf):
         """Return whether the project is in it, for each way that the project has stood since that moment."""
         if any(fnmatchcase(site.id, each) or each == NUMBERS[site.id] for each in self.exclude):
             return [False]
         if self.is_named(site) or not self.searches:
             return [self.is_named(site)]
         return [
-            (standing.labelled or not self.labelled) and not set(self.names).isdisjoint(standing.ancestors)
-            for standing in site.standings_since(since)
+            (standing.labelled or not self.labelled)
+            and not set(self.names).isdisjoint(standing.ancestors)
+            and not any(f"folders/{each}" in standing.ancestors for each in self.exclude)
+            for standing in site.standings_since(since, until)
         ]
 
     def spec(self):

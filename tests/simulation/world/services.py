@@ -1,20 +1,17 @@
 """The product's adapters, over the world as it looks through the weather."""
 
-from datetime import timedelta
-
 from ray_reaper.cloud.errors import ApiDisabledError, CloudError, DeniedError, NotFoundError, UnansweredError
 from ray_reaper.core.cluster import Pool, RayCluster
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent, Unclear
 from ray_reaper.core.evidence.runs import RegistryRows, Row
-from ray_reaper.core.evidence.store import Holder, Keep, StoreEvidence
 from ray_reaper.core.scope.projects import Folder, Project
 from tests.simulation.clock import now, on_the_wall, stamp
 from tests.simulation.process import PROCESS
 from tests.simulation.world.projects import LABELS, NUMBERS, PARENTS, id_of
-from tests.simulation.world.truth import Cluster
+from tests.simulation.world.truth import Cluster, Look
 
 _PAGE = 25
-_POOLS = {nodes: (Pool("n1-standard-4", nodes),) for nodes in range(1, 9)}
+_YEAR = 365 * 86400
 
 
 class _Service:
@@ -23,10 +20,6 @@ class _Service:
 
     def _named(self, cluster):
         return self._world.clusters.get((id_of(cluster.project_number), cluster.region, cluster.name))
-
-    def _meant(self, cluster):
-        project = id_of(cluster.project_number)
-        return self._world.history[project, cluster.region, cluster.name, stamp(cluster.create_time)]
 
 
 class Vertex(_Service):
@@ -38,6 +31,7 @@ class Vertex(_Service):
 
     async def list_page(self, project, region, token, timeout, project_number=None):
         location, site = (id_of(project), region), self._world.sites[id_of(project)]
+        listed = []
 
         def page():
             # Pages of other resources come first. One on each stands for them all.
@@ -46,12 +40,15 @@ class Vertex(_Service):
                 return [_described(other, project)], f"{token}+"
             after = token.lstrip("+")
             keys = sorted(key for key in self._world.clusters if key[:2] == location and key[2] > after)
+            listed.extend((self._world.clusters[key], now()) for key in keys[:_PAGE])
             found = [_described(self._world.clusters[key], project) for key in keys[:_PAGE]]
             return found, "+" * filled + keys[_PAGE - 1][2] if len(keys) > _PAGE else ""
 
         if project_number:
             PROCESS.get().told.setdefault(project, now())
         found, next_token = await self._call("list", project, region, page, timeout)
+        for cluster, at in listed:
+            cluster.looks.append(Look(at, PROCESS.get(), "listed"))
         if found and not project.isdigit():
             PROCESS.get().told.setdefault(project, now())
         return found, next_token
@@ -75,7 +72,7 @@ class Vertex(_Service):
                 return CloudError("FAILED_PRECONDITION")
             return on_accepted()
 
-        on_accepted = self._referee.on_delete(self._meant(cluster), self._named(cluster))
+        on_accepted = self._referee.on_delete(meant(self._world, cluster), self._named(cluster))
         await self._call("delete", cluster.project_number, cluster.region, delete, timeout)
 
     def _call(self, method, project, region, act, timeout):
@@ -105,16 +102,11 @@ class Registry(_Service):
 class Dashboards(_Service):
     async def ask(self, cluster, timeout):
         def activity():
-            found = self._named(cluster)
-            if found is None or found.state != "RUNNING":
-                return Silent("the dashboard answered 502")
-            if found.dashboard == "is unclear":
-                return Unclear("its list of jobs was cut")
-            if work := found.running_work:
-                return Busy(tuple(f"{each.kind} is running" for each in work))
-            return Idle(on_the_wall(max((each.ends for each in found.work if each.has_record), default=None)))
+            nonlocal seen_at
+            seen_at = now()
+            return _activity(self._named(cluster))
 
-        asked, answer = self._named(cluster), Silent("no answer")
+        asked, answer, seen_at = self._named(cluster), Silent("no answer"), None
         fault = (
             "hangs"
             if asked and asked.dashboard == "hangs"
@@ -123,9 +115,14 @@ class Dashboards(_Service):
         try:
             answer = await self._weather.carry(fault, activity, timeout - 1)
         except CloudError as error:
-            answer = Silent(str(error))
+            answer = Silent(str(error), lasting=isinstance(error, DeniedError))
         finally:
-            PROCESS.get().heard[asked, type(answer).__name__] = now()
+            process, kind = PROCESS.get(), type(answer).__name__
+            process.heard[asked, kind] = now()
+            if asked and kind == "Silent":
+                asked.looks.append(Look(now(), process, "refused" if answer.lasting else "silent"))
+            elif asked:
+                asked.looks.append(Look(seen_at, process, kind.lower()))
         return answer
 
 
@@ -154,24 +151,25 @@ class ResourceManager(_Service):
         return await self._weather.call("projects", lambda: PARENTS[folder], timeout)
 
 
-class StoreReader(_Service):
-    async def read(self, clusters, timeout):
-        asked = list(map(self._meant, clusters))
+def meant(world, described):
+    """Return the cluster that the product has in mind, which may have gone or been replaced since."""
+    project = id_of(described.project_number)
+    return world.history[project, described.region, described.name, stamp(described.create_time)]
 
-        def evidence():
-            leases = {each.lease.name: _holders(each.lease) for each in asked if each.lease}
-            keeps = {
-                cluster.identity: Keep(on_the_wall(meant.keeps[-1].until), "its owner", "in use")
-                for cluster, meant in zip(clusters, asked, strict=True)
-                if meant.keeps
-            }
-            return StoreEvidence(
-                on_the_wall(now()), "stop" if self._world.store_is_paused else None, leases, keeps
-            )
 
-        answer = await self._weather.call("store", evidence, timeout)
-        PROCESS.get().heard.update({(cluster, "store"): now() for cluster in asked})
-        return answer
+def _activity(cluster):
+    if cluster is None or not cluster.is_up:
+        return Silent("the dashboard answered 502")
+    if cluster.dashboard == "refuses":
+        return Silent("the dashboard answered 403", lasting=True)
+    if cluster.dashboard == "is unclear":
+        return Unclear("its list of jobs was cut")
+    if work := cluster.running_work:
+        return Busy(tuple(f"{each.kind} is running" for each in work))
+    recorded = [each for each in cluster.work if each.has_record]
+    last_end = max((each.ends for each in recorded if not each.is_misdated), default=None)
+    future_end = max((each.ends + _YEAR for each in recorded if each.is_misdated), default=None)
+    return Idle(on_the_wall(last_end), on_the_wall(future_end))
 
 
 def _described(cluster, asked_as):
@@ -183,7 +181,7 @@ def _described(cluster, asked_as):
         cluster.labels,
         on_the_wall(cluster.created),
         on_the_wall(cluster.started),
-        _POOLS[cluster.nodes],
+        (Pool("n1-standard-4", cluster.nodes),),
         is_ray=cluster.is_ray,
         project=asked_as,
     )
@@ -199,9 +197,3 @@ def _project(site):
     return Project(
         site.id, NUMBERS[site.id], (site.standing.parent,), LABELS if site.standing.labelled else {}
     )
-
-
-def _holders(lease):
-    """The first is an earlier task of its pipeline, which released the lease long ago."""
-    ttl = timedelta(seconds=lease.ttl)
-    return Holder(on_the_wall(-600), ttl, True), Holder(on_the_wall(lease.written), ttl, lease.released)

@@ -4,9 +4,12 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tests.simulation.clock import later, now, on_the_wall, stamp
-from tests.simulation.world.projects import FIRST_PARENTS, Site, Standing, id_of
+from tests.simulation.world.objects import Objects
+from tests.simulation.world.projects import FIRST_PARENTS, NUMBERS, Site, Standing, id_of
+from tests.simulation.world.spells import Spells
 
 REGIONS = ("us-central1", "us-east4", "europe-west4")
 DATASET = "scale_forecasting"
@@ -18,12 +21,25 @@ BY_HAND_AFTER = 1200
 
 @dataclass(eq=False)
 class Work:
-    """Something on Ray. Only a job leaves a record of its end, and that can be deleted."""
+    """A use of a cluster. Only a job or an actor leaves a record of its end, and that can be deleted."""
 
     kind: str
     began: float
     ends: float
-    has_record: bool
+    erased: float = -math.inf  # when its record was
+    is_misdated: bool = False  # by a wrong clock, its record has it end a year later
+
+    @property
+    def has_record(self):
+        return self.erased == math.inf
+
+
+class Look(NamedTuple):
+    """A process has listed a cluster, or asked its Ray."""
+
+    at: float
+    by: object
+    answer: str  # "listed", or Ray's: "busy", "idle", "unclear", "silent" or "refused"
 
 
 @dataclass(eq=False)
@@ -43,13 +59,16 @@ class Cluster:
     labels: dict
     state: str = "PROVISIONING"
     started: float | None = None
+    steady_since: float = -math.inf  # when it last ceased to be UPDATING or REBOOTING
     nodes: int = 1
     is_ray: bool = True
     stranger: bool = False  # no policy has any business with it
     on_delete: str | float = 60.0  # seconds in STOPPING, "refuses", "ignores", "sticks", "loses a race"
-    dashboard: str = "answers"  # "hangs" or "is unclear"
+    dashboard: str = "answers"  # "hangs", "refuses" or "is unclear"
     claims: list[Claim] = field(default_factory=list)
     work: list[Work] = field(default_factory=list)
+    changes: list[Work] = field(default_factory=list)  # each reboot, and each growth of its pool
+    looks: list[Look] = field(default_factory=list)
     lease: object = None
     keeps: list[Claim] = field(default_factory=list)  # each replaces the last
     signed_off: bool = False  # the launcher that last used it has written its final header
@@ -69,6 +88,10 @@ class Cluster:
     @property
     def key(self):
         return self.project, self.region, self.name
+
+    @property
+    def is_up(self):
+        return self.state in ("RUNNING", "UPDATING") and not self.gone
 
     @property
     def claim(self):
@@ -99,7 +122,10 @@ def name_of(run_id):
 class World:
     def __init__(self, has_store):
         self.sites = {project: Site(project, [Standing(parent)]) for project, parent in FIRST_PARENTS.items()}
-        self.has_store = has_store
+        self.has_store = has_store  # that the reaper is told of
+        self.objects = Objects()
+        self.desks = []  # the operator's, and that of each cron line
+        self.spells = Spells()
         self.store_paused_since = math.inf
         self.clusters = {}  # by project, region and name
         self.history = {}  # every cluster that there has been, as a status names it
@@ -129,18 +155,58 @@ class World:
         if cluster.state == "PROVISIONING":
             cluster.state, cluster.started = state, now() if state == "RUNNING" else None
 
-    def start_work(self, cluster, kind, seconds):
-        if cluster.state == "RUNNING" and not cluster.gone:
-            cluster.work.append(Work(kind, now(), now() + seconds, has_record=kind == "job"))
+    def start_work(self, cluster, kind, seconds, is_misdated=False):
+        if cluster.is_up:
+            erased = math.inf if kind in ("job", "actor") else -math.inf
+            cluster.work.append(Work(kind, now(), now() + seconds, erased, is_misdated))
 
-    def forget_finished_jobs(self):
-        for cluster in self.clusters.values():
+    def forget_finished_jobs(self, clusters=None):
+        for cluster in clusters or self.clusters.values():
             for work in cluster.work:
-                work.has_record &= work.ends > now()
+                if work.ends <= now():
+                    work.erased = min(work.erased, now())
+
+    def resize(self, cluster, seconds, more_nodes=0):
+        """Its Ray works on meanwhile. With no more nodes, it is an autoscaler's doing."""
+        if cluster.state == "RUNNING":
+            self._pass_through(cluster, "UPDATING", seconds)
+            cluster.nodes += more_nodes
+            if more_nodes:
+                cluster.changes.append(Work("growth", now(), now()))
+
+    def reboot(self, cluster, seconds):
+        """Nobody reboots a cluster that has work. Ray starts afresh, with no records."""
+        if cluster.state == "RUNNING" and not (cluster.running_work or cluster.claim):
+            self._pass_through(cluster, "REBOOTING", seconds)
+            self.forget_finished_jobs([cluster])
+            cluster.changes.append(Work("reboot", now(), now() + seconds))
+
+    def _pass_through(self, cluster, state, seconds):
+        def end():
+            if cluster.state == state:
+                cluster.state = "RUNNING"
+
+        cluster.state, cluster.steady_since = state, now() + seconds
+        later(seconds, end)
 
     def keep(self, cluster, seconds):
         if self.has_store:
             cluster.keeps.append(Claim(now(), now() + seconds))
+            created = f"{on_the_wall(cluster.created):%Y%m%dT%H%M%S.%fZ}"
+            key = f"keeps/{NUMBERS[cluster.project]}/{cluster.region}/{cluster.name}/{created}.json"
+            until = on_the_wall(now() + seconds).isoformat()
+            self.objects.put_json(key, until=until, by="its owner", reason="in use")
+
+    def ask_to_keep(self, cluster, seconds):
+        """Note what its owner wants. Writing that down is left to the product."""
+        cluster.keeps.append(Claim(now(), max(now() + seconds, *(k.until for k in cluster.keeps[-1:]), 0)))
+
+    def set_store_pause(self, paused):
+        self.store_paused_since = now() if paused else math.inf
+        if paused:
+            self.objects.put("pause", b"stop")
+        else:
+            del self.objects["pause"]
 
     def delete(self, cluster):
         """Return whether Vertex AI takes the delete, which need not mean that the cluster goes."""

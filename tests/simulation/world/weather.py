@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ray_reaper.cloud.errors import DeniedError, TransientError, UnansweredError
 from tests.simulation.clock import later, now
+from tests.simulation.world.spells import CHANGE, Spell
 
 SERVICES = (
     "list",
@@ -17,7 +18,8 @@ SERVICES = (
     "status",
     "projects",
     "store",
-    "store writes",
+    "store writes",  # everybody's, while reads work
+    "renewals",  # the launchers' writes alone
 )
 FAULTS = ("denied", "unavailable", "hangs", "slow", "answers late", "loses its reply")
 # After the last fault, until every retry, back-off and rate limit that it touched has run out.
@@ -35,30 +37,36 @@ class Trouble:
 
 
 class Weather:
-    def __init__(self, dice, tally):
+    def __init__(self, dice, tally, spells):
         self.calm_since = -math.inf
-        self.latency = {}  # by service. It is no fault: every guarantee holds in spite of it
+        self.latency = {"store": 0.01}  # by service. It is no fault: every guarantee holds in spite of it
         self.last_fault = {}  # by service, when
         self._dice = dice
         self._tally = tally
-        self._troubles = []
+        self._spells = spells
+        self._troubles = []  # each with its spell
 
     def add(self, trouble):
-        self._troubles = [(until, each) for until, each in self._troubles if now() < until]
-        self._troubles.append((now() + trouble.seconds, trouble))
-        self.disturb(trouble.seconds)
+        spell = Spell(trouble.service, now(), now() + trouble.seconds, is_total=trouble.share == 1)
+        self._troubles = [pair for pair in self._troubles if now() < pair[0].until] + [(spell, trouble)]
+        self._note(spell)
 
     def disturb(self, seconds=0):
-        self.calm_since = max(self.calm_since, now() + seconds + _AFTERMATH)
+        self._note(Spell(CHANGE, now(), now() + seconds))
 
     def clear(self):
-        self._troubles.clear()
+        for spell, _ in self._troubles:
+            spell.until = min(spell.until, now())
         self.calm_since = min(self.calm_since, now() + _AFTERMATH)
 
+    def _note(self, spell):
+        self._spells.append(spell)
+        self.calm_since = max(self.calm_since, spell.until + _AFTERMATH)
+
     def fault_for(self, service, region=None):
-        for until, trouble in self._troubles:
+        for spell, trouble in self._troubles:
             applies = trouble.service == service and (region is None or trouble.region in (None, region))
-            if applies and now() < until and self._dice.random() < trouble.share:
+            if applies and now() < spell.until and self._dice.random() < trouble.share:
                 fault = self._dice.choice(FAULTS) if trouble.fault == "any" else trouble.fault
                 self._tally[f"fault: {fault}"] += 1
                 self.last_fault[service] = now()
