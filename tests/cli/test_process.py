@@ -43,7 +43,7 @@ at_start = set(sys.modules)  # .pth files make empty namespace packages
 import ray_reaper
 from ray_reaper.cli.main import main
 main(["--help"], standalone_mode=False)
-heavy = ("google.", "grpc", "aiohttp", "kubernetes", "kopf", "requests")
+heavy = ("google.", "grpc", "aiohttp", "kubernetes", "kopf", "requests", "rich")
 sys.exit(", ".join(name for name in set(sys.modules) - at_start if name.startswith(heavy)) or 0)
 """
     result = run(sys.executable, "-c", code)

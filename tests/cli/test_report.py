@@ -158,3 +158,20 @@ def test_a_terminal_gets_progress_and_bars_that_fit(executable, directory_store,
     text = re.sub(r"\x1b\[\d*[mK]", "", shown.decode())
     assert "reading history/2025-03-01" in text
     assert f"8.00  {block * 20}\r" in text and f"2.00  {block * 5}\r" in text
+
+
+def test_a_delete_is_not_verified_until_its_outcome_comes_even_in_the_next_month(report, directory_store):
+    put_lines(directory_store, line("deleted", hours=743.99, outcome=None), line("wouldReap", "next", 745))
+    assert "1 delete sent, not verified" in report(*MARCH).stdout
+    put_lines(directory_store, line("deleted", hours=744.5))
+    assert "not verified" not in report(*MARCH).stdout and report(*MARCH, "-o", "json").json["rows"] == []
+    assert report("--month", "2025-04", "-o", "json").json["total"]["reaped"] == 1
+
+
+def test_a_table_shows_any_label_whole_and_aligned(report, directory_store):
+    teams = ("[bold]a[/bold]", ":smile:", "検索", "x" * 500)
+    put_lines(directory_store, *(line("deleted", team, labels={"team": team}) for team in teams))
+    lines = report(*MARCH, "--by", "label:team").stdout.splitlines()
+    rows = [text for text in lines if text.endswith(" 2.00")]
+    assert {text.split()[0] for text in rows} == set(teams)
+    assert len({len(text.replace("検索", "wide")) for text in rows}) == 1

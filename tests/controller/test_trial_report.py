@@ -7,10 +7,8 @@ from datetime import timedelta
 import pytest
 
 from ray_reaper.cloud.errors import DeniedError
-from ray_reaper.core.history.grouping import Grouping
-from ray_reaper.core.history.period import Period
-from ray_reaper.store.history.reader import HistoryReader
-from ray_reaper.store.history.reporting import tally_of
+from ray_reaper.core.history.query import Grouping, Period
+from ray_reaper.store.history.reader import HistoryReader, tally_of
 from ray_reaper.store.history.writer import HistoryWriter
 from tests.controller.test_trial import BUSY, DOLLAR_A_MINUTE
 

@@ -101,3 +101,14 @@ def test_any_value_in_any_field_is_refused_or_usable():
 
     read()
     assert usable
+
+
+def test_a_delete_that_is_about_to_be_sent_has_a_null_outcome_and_all_else():
+    data = encode_line(sent := line("deleted", outcome=None))
+    fields = json.loads(data)
+    assert (fields["outcome"], fields["time"], fields["message"]) == (
+        None,
+        "2025-03-01T00:00:00Z",
+        "idle for 3h",
+    )
+    assert decode_line(data) == sent and sent.resource and sent.evidence

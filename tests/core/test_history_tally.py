@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ray_reaper.api.status import Outcome
-from ray_reaper.core.history.grouping import Grouping
 from ray_reaper.core.history.marks import TrialMark
-from ray_reaper.core.history.period import Period
+from ray_reaper.core.history.query import Grouping, Period
 from ray_reaper.core.history.tally import Tally
 from tests.support.history import POLICY, at, line
 
@@ -101,9 +100,53 @@ def test_only_a_verified_delete_is_reaped(outcome):
     assert tally.unverified == (outcome == "StillBilling")
 
 
-def test_a_delete_that_works_the_second_time_is_not_still_billing():
-    tally = tallied(line("deleted", outcome=Outcome.STILL_BILLING), line("deleted", hours=1))
-    assert (tally.total.reaped, tally.unverified) == (1, 0)
+def deletes(outcomes, first_hour=0, hours_apart=1):
+    return [
+        line("deleted", hours=first_hour + n * hours_apart, outcome=None if word == "sent" else Outcome(word))
+        for n, word in enumerate(outcomes.split())
+    ]
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "reaped", "unverified"),
+    [
+        ("sent", 0, 1),
+        ("sent Reaped", 1, 0),
+        ("sent Reaped Reaped", 1, 0),
+        ("sent Reaped AlreadyGone", 1, 0),
+        ("sent sent Reaped StillBilling", 1, 0),
+        ("sent StillBilling", 0, 1),
+        ("sent StillBilling sent StillBilling", 0, 1),
+        ("sent StillBilling Reaped", 1, 0),
+        ("StillBilling Reaped", 1, 0),
+        ("sent StillBilling AlreadyGone", 0, 0),
+        ("sent Replaced", 0, 0),
+        ("sent Spared", 0, 0),
+        ("sent Spared sent Spared", 0, 0),
+        ("sent Spared sent", 0, 1),
+        ("Spared sent", 0, 1),
+        ("sent sent Spared", 0, 1),
+        ("sent StillBilling sent Spared", 0, 1),
+    ],
+)
+def test_a_delete_is_unverified_until_it_is_called_off_or_the_cluster_is_seen_gone(
+    outcomes, reaped, unverified
+):
+    for lines in (deletes(outcomes), deletes(outcomes) * 2):
+        tally = tallied(*lines)
+        assert (tally.total.reaped, tally.unverified, len(tally.rows)) == (reaped, unverified, reaped)
+
+
+@pytest.mark.parametrize("outcome", ["Spared", "Reaped", "AlreadyGone"])
+def test_an_outcome_settles_a_delete_of_the_same_second_or_of_the_period_before(outcome):
+    assert tallied(*deletes(f"sent {outcome}", hours_apart=0)).unverified == 0
+    tally = tallied(*deletes(f"sent {outcome}", first_hour=31 * 24 - 1))
+    assert (tally.total.reaped, tally.unverified) == (0, 0)
+
+
+def test_sending_a_delete_does_not_end_what_a_trial_counts():
+    total = tallied(WOULD, *deletes("sent Spared sent", first_hour=20)).total
+    assert (total.avoidable.amount, total.unended) == (180, 1)
 
 
 def test_a_cluster_with_no_price_is_counted_apart():

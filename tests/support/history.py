@@ -30,7 +30,8 @@ def line(event, name="one", hours=0, *, cost=2.0, outcome=Outcome.REAPED, trial=
     grounds = POLICY, cluster, "Idle", "idle for 3h", cost
     if event == "deleted":
         evidence = {"state": "RUNNING", "ray": {"idleSince": "2025-02-28T21:00:00Z"}}
-        made = deleted_line(*grounds, Result(outcome, "it ended", at(hours)), evidence)
+        result = outcome and Result(outcome, "it ended", at(hours))
+        made = deleted_line(*grounds, result, evidence, sent_at=at(hours))
     else:
         made = event_line(HistoryEvent(event), *grounds, at(hours), at(trial))
     return replace(made, **changes)

@@ -18,7 +18,7 @@ def test_failures_that_differ_only_in_their_location_are_one_cause():
     places, first = "ml-dev (us-east4, us-west1), ml-lab (us-west1)", failures[0][1]
     assert locations_by_cause(failures) == f"{places}: {first}. ml-lab (us-east4): answered 503"
     assert list(map(str, shared_failures(failures))) == [
-        f"3 locations in {places}: {first.cause}",
+        f"3 locations in ml-dev, ml-lab fail alike. The first is ml-dev/us-east4: {first.cause}",
         "ml-lab/us-east4: answered 503",
     ]
 

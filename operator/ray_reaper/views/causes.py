@@ -33,9 +33,10 @@ class SharedFailure(NamedTuple):
 
     def __str__(self) -> str:
         """A line of its own, for a terminal."""
-        if len(self.locations) == 1:
-            return f"{'/'.join(self.locations[0])}: {self.failure.cause}"
-        return f"{len(self.locations):,} locations in {self.places(5)}: {self.failure.cause}"
+        first = f"{'/'.join(self.locations[0])}: {self.failure.cause}"
+        projects = sorted({location.project for location in self.locations})
+        others = f"{len(self.locations):,} locations in {some_of(projects, 5)} fail alike. The first is "
+        return others + first if len(self.locations) > 1 else first
 
 
 def shared_failures(failures: Iterable[tuple[Location, Failure]]) -> list[SharedFailure]:

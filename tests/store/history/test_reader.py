@@ -7,12 +7,11 @@ from hypothesis import strategies as st
 
 from ray_reaper.cloud.calls import retry
 from ray_reaper.cloud.errors import CloudError, TransientError
-from ray_reaper.core.history.grouping import Grouping
 from ray_reaper.core.history.lines import encode_line
 from ray_reaper.core.history.marks import Billed, TrialMark
-from ray_reaper.core.history.period import Period
+from ray_reaper.core.history.query import Grouping, Period
 from ray_reaper.store import objects
-from ray_reaper.store.history import layout, reader, reporting
+from ray_reaper.store.history import layout, reader
 from ray_reaper.store.history.reader import HistoryReader, latest_lines
 from tests.support.history import POLICY, at, line, put_lines
 from tests.support.wording import Naming
@@ -34,7 +33,7 @@ def read(store, period=MARCH):
 
 
 def tallied(store, warn=pytest.fail):
-    return reporting.tally_of(HistoryReader(store, warn), MARCH, Grouping.parse("project"), lambda *_: None)
+    return reader.tally_of(HistoryReader(store, warn), MARCH, Grouping.parse("project"), lambda *_: None)
 
 
 def spy(monkeypatch, store, method):
@@ -135,9 +134,7 @@ def test_each_trial_is_counted_to_its_own_mark(store):
     assert tallied(store).total.avoidable.amount == 2 * (10 + 1)
 
 
-def test_lines_far_apart_are_joined_in_memory_that_does_not_hold_them_all(directory_store, monkeypatch):
-    monkeypatch.setattr(reporting, "_RUN", 300)
-    monkeypatch.setattr(reporting, "_BLOCK", 7)
+def test_lines_far_apart_are_joined_in_memory_that_does_not_hold_them_all(directory_store):
     for event, hours in (("wouldReap", 0), ("gone", 1), ("gone", 2)):
         text = encode_line(line(event, "NAME", hours))
         for part in range(20):
@@ -166,3 +163,10 @@ def test_a_search_for_a_name_reads_few_of_the_objects(directory_store, monkeypat
     reads = spy(monkeypatch, directory_store, "read")
     assert [each.name for each in latest_lines(directory_store, "c7", pytest.fail, 30)] == ["c7"]
     assert len(reads) == 2  # with store.json
+
+
+def test_each_try_at_a_delete_is_kept_and_its_outcome_follows_it(store):
+    tries = [(0, None), (0, "Spared"), (1, None), (1, "StillBilling"), (2, None)]
+    lines = [line("deleted", hours=hours, outcome=outcome) for hours, outcome in tries]
+    put_lines(store, *lines)
+    assert latest_lines(store, "one", pytest.fail, 30) == lines[::-1]

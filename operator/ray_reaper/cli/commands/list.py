@@ -57,7 +57,7 @@ def command(flags: Flags, idle: bool, output: str) -> None:
     if output == "json":
         document.say_document(fleet.summary(), map(fleet.entry, fleet.clusters), errors)
     elif output == "csv":
-        terminal.say(fleet.as_csv())
+        terminal.say_csv(fleet.as_csv())
     elif fleet.clusters:
         terminal.say(fleet.as_text())
         if flags.policy is None:

@@ -1,7 +1,5 @@
 """`ray-reaper report`: what was deleted, and what dry runs would have."""
 
-import shutil
-import sys
 import time
 from datetime import timedelta
 
@@ -13,13 +11,11 @@ from ray_reaper.api.values.times import format_time
 from ray_reaper.cli.exits import Exit, leave
 from ray_reaper.cli.options import output_option, parsed_by
 from ray_reaper.cli.output import terminal
-from ray_reaper.cli.output.savings import BarStyle, report_csv, report_json, report_text
+from ray_reaper.cli.output.savings import report_csv, report_json, report_text
 from ray_reaper.cli.store_option import STORE_TIMEOUT, opened, required, store_option
 from ray_reaper.cloud.calls.retry import retry_blocking
-from ray_reaper.core.history.grouping import Grouping
-from ray_reaper.core.history.period import Period
-from ray_reaper.store.history.reader import HistoryReader
-from ray_reaper.store.history.reporting import tally_of
+from ray_reaper.core.history.query import Grouping, Period
+from ray_reaper.store.history.reader import HistoryReader, tally_of
 
 _DEFAULT_LENGTH = timedelta(days=30)
 _MOST_WARNINGS = 20
@@ -106,17 +102,11 @@ def command(
         errors = {"errors": [{"source": "store", "message": incomplete}]} if reader.unread else {}
         terminal.say_json(report_json(tally, assume) | errors)
     elif output == "csv":
-        terminal.say(report_csv(tally, assume))
+        terminal.say_csv(report_csv(tally, assume))
     else:
         recent = f"the last {format_duration(length)}, since {format_time(period.start)}"
         title = f"History of {period.start:%B %Y}, in UTC" if month else f"History of {recent}"
-        terminal.say("\n".join([title, *report_text(tally, by.name, assume, _bar_style())]))
+        terminal.say("\n".join([title, *report_text(tally, by.name, assume)]))
     if reader.unread:
         terminal.complain(incomplete)
     leave(Exit.UNREAD if reader.unread else Exit.DONE)
-
-
-def _bar_style() -> BarStyle | None:
-    if sys.stdout is None or not sys.stdout.isatty():
-        return None
-    return BarStyle(shutil.get_terminal_size().columns, sys.stdout.encoding or "ascii")

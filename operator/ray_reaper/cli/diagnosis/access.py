@@ -19,6 +19,7 @@ from ray_reaper.core.scope.reach import containers_of
 from ray_reaper.sweep.endpoints import Endpoints
 from ray_reaper.sweep.locations import Found
 from ray_reaper.sweep.services import Cloud
+from ray_reaper.views.causes import shared_failures
 
 _PERMISSION = "aiplatform.persistentResources."
 _ACTIONS = ("list", "get", "delete")
@@ -86,11 +87,10 @@ def _by_cause(spec: PolicySpec, facts: Facts, clusters: int) -> Iterator[Check]:
         )
     elif not facts.unread and facts.coverage.skipped:
         yield Check.failed("locations", problems.ALL_SKIPPED)
-    failures = {problems.Problem(at.region, at.project, why.cause): why for at, why in facts.unread.items()}
-    groups = problems.alike(failures)
+    groups = shared_failures(facts.unread.items())
     for group in groups[:_MOST_CAUSES]:
-        yield Check.failed("locations", Failure(problems.describe_group(group), failures[group[0]].fix))
-    if rest := sum(map(len, groups[_MOST_CAUSES:])):
+        yield Check.failed("locations", Failure(str(group), group.failure.fix))
+    if rest := sum(len(group.locations) for group in groups[_MOST_CAUSES:]):
         yield Check(
             "locations", "fail", f"{rest:,} more cannot be read", "`ray-reaper list -o json` has them all"
         )

@@ -11,7 +11,7 @@ from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.text import counted
 from ray_reaper.api.values.times import format_time
-from ray_reaper.cli.output import spreadsheet, terminal
+from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.describe import age_of, cost_of, describe_labels, describe_search, plain_entry
 from ray_reaper.cli.output.document import coverage_counts
 from ray_reaper.core.cluster import RayCluster
@@ -56,13 +56,13 @@ class Fleet:
             lines += [*_table([heading, *(self._project_row(*each) for each in self._by_project())]), ""]
         return "\n".join([*lines, *self._conclusion(), f"Searched {describe_search(self.spec, self.facts)}"])
 
-    def as_csv(self) -> str:
+    def as_csv(self) -> list[Sequence[object]]:
         columns = _CSV_COLUMNS + (_CSV_IDLE_COLUMNS if self._ray_was_asked else ())
         rows = (
             self.entry(c) | {"age": age_of(c, self.facts.now), "labels": describe_labels(c.labels)}
             for c in self.clusters
         )
-        return spreadsheet.as_csv([columns, *([row.get(column, "") for column in columns] for row in rows)])
+        return [columns, *([row.get(column) for column in columns] for row in rows)]
 
     @property
     def _ray_was_asked(self) -> bool:

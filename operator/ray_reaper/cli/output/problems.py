@@ -1,15 +1,15 @@
 """What a command could not read, and what it warns of. A terminal gets only a few lines of it."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ray_reaper.api.hold import Hold
 from ray_reaper.api.policy import PolicySpec
-from ray_reaper.api.values.text import counted, some_of
+from ray_reaper.api.values.text import some_of
 from ray_reaper.cli.output import terminal
-from ray_reaper.core.cluster import RayCluster
+from ray_reaper.core.cluster import Location, RayCluster
 from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.facts import Facts, Unread
 from ray_reaper.core.evidence.failure import Failure
@@ -17,6 +17,7 @@ from ray_reaper.core.evidence.store import LEASE_LABEL
 from ray_reaper.core.holds import unmatched_holds
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.rules import unread_source
+from ray_reaper.views.causes import shared_failures
 
 _MOST_LINES = 10
 # Any other source is a region.
@@ -75,41 +76,23 @@ def by_cause(unread: Iterable[tuple[str, RayCluster, str]]) -> list[Problem]:
     return problems
 
 
-def complain_of(problems: Iterable[Problem]) -> None:
+def complain_of(problems: Sequence[Problem]) -> None:
     for line in in_brief(problems):
         terminal.complain(line)
 
 
-def in_brief(problems: Iterable[Problem]) -> list[str]:
-    groups = alike(problems)
-    rest = sum(map(len, groups[_MOST_LINES:]))
-    more = [f"and {rest:,} more, which -o json lists"] if rest else []
-    return [*map(describe_group, groups[:_MOST_LINES]), *more]
-
-
-def alike(problems: Iterable[Problem]) -> list[list[Problem]]:
-    """Group those whose messages differ only in the location that they name."""
-    groups: dict[tuple[str, str], list[Problem]] = defaultdict(list)
-    for problem in problems:
-        source, project, message = problem
-        if source in SERVICES:
-            groups[source, message].append(problem)
-        else:
-            place = {source, project}
-            words = [w for w in re.findall(r"[\w-]+", message) if w not in place and not w.isdigit()]
-            groups["", " ".join(words)].append(problem)
+def in_brief(problems: Sequence[Problem]) -> list[str]:
     # The services first: that the projects could not all be found matters more than any one of them.
-    return sorted(groups.values(), key=lambda group: group[0].source not in SERVICES)
-
-
-def describe_group(group: Sequence[Problem]) -> str:
-    if len(group) == 1:
-        return str(group[0])
-    projects, regions = (
-        sorted(set(names)) for names in zip(*((p.project, p.source) for p in group), strict=True)
+    services = Counter(str(problem) for problem in problems if problem.source in SERVICES)
+    regions = shared_failures(
+        (Location(project, source), Failure(message))
+        for source, project, message in problems
+        if source not in SERVICES
     )
-    where = f"{some_of(projects, 5)}; {regions[0] if len(regions) == 1 else counted(len(regions), 'region')}"
-    return f"{len(group):,} locations ({where}) fail alike. The first is {group[0]}"
+    lines = [*services.items(), *((str(shared), len(shared.locations)) for shared in regions)]
+    rest = sum(count for _, count in lines[_MOST_LINES:])
+    more = [f"and {rest:,} more, which -o json lists"] if rest else []
+    return [*(line for line, _ in lines[:_MOST_LINES]), *more]
 
 
 def warn_of(spec: PolicySpec, facts: Facts) -> None:

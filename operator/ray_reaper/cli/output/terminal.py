@@ -1,9 +1,15 @@
-"""Writing to whatever is there: a terminal, a file, a pipe that has closed, a console with only ASCII."""
+"""Writing to whatever is there: a terminal, a file, a pipe that has closed, a console with only ASCII.
 
+rich is imported where it is used, since `--help` and `lease` must start quickly.
+"""
+
+import csv
+import io
 import json
 import os
+import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TextIO
 
@@ -12,9 +18,11 @@ import click
 from ray_reaper.api.values.text import one_line
 from ray_reaper.cli.exits import CommandError, Exit
 
-_PLAIN = str.maketrans({"×": "x", "…": "..."})
+_EIGHTHS = "▏▎▍▌▋▊▉█"
+_ASCII = str.maketrans({"×": "x", "…": "...", **dict.fromkeys(_EIGHTHS, "#")})
 _ERASE_LINE = "\x1b[K"
 _LONGEST_LINE = 4000
+_SHORTEST_BAR, _LONGEST_BAR = 5, 30
 _COLOURS = {"error": "red", "note": None, "waiting": None}  # any other label is yellow
 
 
@@ -33,6 +41,12 @@ def say(text: str = "") -> None:
 
 def say_json(document: object) -> None:
     say(json.dumps(document, indent=2))
+
+
+def say_csv(rows: Iterable[Iterable[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_spreadsheet_cell, row) for row in rows)
+    say(text.getvalue().removesuffix("\n"))
 
 
 def remark(label: str, text: str) -> None:
@@ -56,7 +70,8 @@ def shows_progress() -> bool:
 def show_progress(text: str) -> None:
     """Redraw one line, on a terminal only. The cursor goes back to its start, so a log line replaces it."""
     if shows_progress():
-        _write_aside(f"{_ERASE_LINE}{one_line(text, 79)}\r", escapes=True)
+        line = one_line(text, _width_of(sys.stderr) - 1) if text else ""
+        _write_aside(f"{_ERASE_LINE}{line}\r", escapes=True)
 
 
 def safe(text: object) -> str:
@@ -68,19 +83,43 @@ def bold(text: str, colour: str | None = None) -> str:
     return click.style(text, fg=colour, bold=True)
 
 
-def plain(text: str) -> str:
-    """Return the text with ASCII in place of our own symbols."""
-    return text.translate(_PLAIN)
+def columns(rows: Sequence[Sequence[str]], indent: str = "", figures: int = 0) -> Iterator[str]:
+    """Yield the rows, aligned, with the last `figures` columns to the right. No cell is wrapped or cut."""
+    # Not rich's Table, which takes about 75 times as long: ten seconds for 10,000 clusters.
+    from rich.cells import cell_len
 
-
-def columns(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:
-    """Yield the rows, aligned."""
     cells = [[safe(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        yield (
-            indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        ).rstrip()
+        for index, cell in enumerate(row):
+            gap = " " * (widths[index] - cell_len(cell))
+            row[index] = cell + gap if index < len(row) - figures else gap + cell
+        yield (indent + "  ".join(row)).rstrip()
+
+
+def bars(amounts: Sequence[float], beside: str) -> list[str]:
+    """Return a bar to put after each row of a table with this heading, or "" if there is no room."""
+    room = min(_width_of(sys.stdout) - len(beside) - 3, _LONGEST_BAR) if _is_terminal(sys.stdout) else 0
+    most = max(amounts, default=0)
+
+    def bar(amount: float) -> str:
+        whole, part = divmod(max(round(amount / most * room * 8), 1) - 1, 8)
+        return click.style(f"  {_EIGHTHS[-1] * whole}{_EIGHTHS[part]}", fg="cyan")
+
+    return [bar(amount) if amount and room >= _SHORTEST_BAR else "" for amount in amounts]
+
+
+def _spreadsheet_cell(value: object) -> str:
+    # ASCII symbols, because Excel does not take a CSV file for UTF-8.
+    text = "" if value is None else safe(value).translate(_ASCII)
+    # A spreadsheet runs a cell that starts so; in many locales a semicolon starts a cell too.
+    return re.sub(r"""(^|;)(?=[\s"]*[-=+@])""", r"\1'", text)
+
+
+def _width_of(stream: TextIO) -> int:
+    from rich.console import Console
+
+    return Console(file=stream).width
 
 
 def _write_aside(text: str, *, escapes: bool = False) -> None:
@@ -98,7 +137,7 @@ def _write(stream: TextIO | None, text: str, *, escapes: bool = False) -> None:
     try:
         text.encode(encoding)
     except UnicodeEncodeError:
-        text = plain(text).encode(encoding, "backslashreplace").decode(encoding)
+        text = text.translate(_ASCII).encode(encoding, "backslashreplace").decode(encoding)
     colour = _is_terminal(stream) and not os.environ.get("NO_COLOR")
     click.echo(text, stream, nl=False, color=colour or escapes)
 

@@ -52,7 +52,7 @@ class HistoryLine:
     trial_since: AwareDatetime | None = None
     last_seen: AwareDatetime | None = None  # of a cluster that is gone; `time` is when that was noticed
     avoidable_dollars: _Dollars | None = None  # what it had billed by then, since its wouldReap
-    outcome: _Text | None = None
+    outcome: _Text | None = None  # a delete has none in the line that is written before it is sent
     evidence: dict[str, Any] | None = None
     resource: dict[str, Any] | None = None
 
@@ -94,20 +94,24 @@ def deleted_line(
     reason: str,
     message: str,
     hourly_cost: float | None,
-    result: Result,
+    result: Result | None,
     evidence: Mapping[str, Any],
+    sent_at: datetime | None = None,
 ) -> HistoryLine:
-    """Return the line of a delete that was sent, however it ended."""
-    told = f"{message}; {result.detail}"
-    line = event_line(HistoryEvent.DELETED, policy, cluster, reason, told, hourly_cost, result.ended_at, None)
+    """Return the line of a delete's outcome or, with no result, of one that is to be sent at `sent_at`."""
+    told, time = (f"{message}; {result.detail}", result.ended_at) if result else (message, sent_at)
+    assert time is not None
+    line = event_line(HistoryEvent.DELETED, policy, cluster, reason, told, hourly_cost, time, None)
     resource = None if cluster.description is None else dict(cluster.description)
-    return replace(line, outcome=result.outcome, evidence=dict(evidence), resource=resource)
+    outcome = result.outcome if result else None
+    return replace(line, outcome=outcome, evidence=dict(evidence), resource=resource)
 
 
 def encode_line(line: HistoryLine) -> bytes:
     """Rather than write a line too long to be read, leave out the resource, and then the evidence."""
     every = {key: getattr(line, name) for name, key in _KEYS.items()}
-    fields = {key: value for key, value in every.items() if value is not None or key in _NULL_IF_UNKNOWN}
+    nulls = (*_NULL_IF_UNKNOWN, "outcome") if line.event is HistoryEvent.DELETED else _NULL_IF_UNKNOWN
+    fields = {key: value for key, value in every.items() if value is not None or key in nulls}
     for name in ("resource", "evidence"):
         if len(data := _encoded(fields)) <= LONGEST_LINE:
             return data

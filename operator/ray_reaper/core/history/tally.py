@@ -1,33 +1,110 @@
 """From lines to a report's figures. It takes one cluster at a time, so a repeated line counts once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
 
 from ray_reaper.api.status import Outcome
-from ray_reaper.core.history.figures import Deletion, Figures, Spell
-from ray_reaper.core.history.grouping import Grouping
 from ray_reaper.core.history.lines import HistoryEvent, HistoryLine
 from ray_reaper.core.history.marks import TrialMark, cluster_key
-from ray_reaper.core.history.period import Period
+from ray_reaper.core.history.query import Grouping, Period
 
 # A policy, and when its trial began.
 TrialId = tuple[str, datetime | None]
-# What a report needs of a line: cluster, time, kind, trial's number, row's key, hourly cost, when it was
-# last seen and what it had billed. It is a bare tuple because a period's digests are sorted on disk.
+# What a report needs of a line. It is a bare tuple because a period's digests are sorted in a database.
 Digest = tuple[str, float, int, int, str, str, float, str]
+DIGEST_FIELDS = ("cluster", "time", "kind", "trial", "row_key", "hourly_cost", "last_seen", "billed")
 
 # In the order in which they happen, since that is how lines of one second are sorted.
-_WOULD_REAP, _USED_AGAIN, _GONE, _STILL_BILLING, _REAPED = range(5)
+_WOULD_REAP, _USED_AGAIN, _GONE, _SENT, _SPARED, _STILL_BILLING, _FOUND_GONE, _REAPED = range(8)
 _KINDS: Mapping[tuple[HistoryEvent, str | None], int] = {
     (HistoryEvent.WOULD_REAP, None): _WOULD_REAP,
     (HistoryEvent.USED_AGAIN, None): _USED_AGAIN,
     (HistoryEvent.GONE, None): _GONE,
+    (HistoryEvent.DELETED, None): _SENT,
+    (HistoryEvent.DELETED, Outcome.SPARED): _SPARED,
     (HistoryEvent.DELETED, Outcome.STILL_BILLING): _STILL_BILLING,
+    (HistoryEvent.DELETED, Outcome.ALREADY_GONE): _FOUND_GONE,
+    (HistoryEvent.DELETED, Outcome.REPLACED): _FOUND_GONE,
     (HistoryEvent.DELETED, Outcome.REAPED): _REAPED,
 }
+# A line from after the period adds to no figure, but can say how one of the period's deletes ended.
+_KINDS_AFTER_PERIOD = {_GONE: _FOUND_GONE, _FOUND_GONE: _FOUND_GONE, _REAPED: _FOUND_GONE, _SPARED: _SPARED}
+
+
+@dataclass(slots=True)
+class Deletion:
+    """A delete that was verified."""
+
+    key: str
+    cost: float | None
+
+
+@dataclass(slots=True)
+class Spell:
+    """The time for which one trial followed a cluster that it would have reaped, in seconds since 1970."""
+
+    key: str
+    cost: float | None
+    start: float
+    end: float
+    needed: bool = False  # it was used afterwards, so none of its bill could have been avoided
+
+    def settle(self, dollars: float, last_seen: float, period_end: float) -> None:
+        """Take the trial's own account, which has followed resizes and changes of state."""
+        self.end = min(last_seen, period_end)
+        if self.cost is not None and last_seen > self.start:
+            self.cost = dollars * 3600 / (last_seen - self.start)
+
+
+@dataclass(slots=True)
+class PricedSum:
+    known: float = 0.0
+    priced: int = 0
+    unpriced: int = 0
+
+    def add(self, amount: float | None) -> None:
+        if amount is None:
+            self.unpriced += 1
+        else:
+            self.known += amount
+            self.priced += 1
+
+    @property
+    def amount(self) -> float | None:
+        """None if only clusters with no price went into it, which is not the same as nothing."""
+        return None if self.unpriced and not self.priced else self.known
+
+
+@dataclass(slots=True)
+class Figures:
+    """Each count is of clusters."""
+
+    reaped: int = 0
+    hourly_cost: PricedSum = field(default_factory=PricedSum)
+    would_have_reaped: int = 0
+    used_again: int = 0
+    avoidable: PricedSum = field(default_factory=PricedSum)
+    unpriced: int = 0
+    unended: int = 0  # would have been reaped, and was seen neither to be used nor to go
+
+    def add(self, deletion: Deletion | None, spells: Sequence[Spell], used: bool, went: bool) -> None:
+        unpriced = False
+        if deletion:
+            self.reaped += 1
+            self.hourly_cost.add(deletion.cost)
+            unpriced = deletion.cost is None
+        if spells:
+            self.would_have_reaped += 1
+            if wasted := [spell for spell in spells if not spell.needed]:
+                self.avoidable.add(billed := _billed(wasted))
+                self.unended += not went
+                unpriced |= billed is None
+        self.used_again += used
+        self.unpriced += unpriced
 
 
 class Tally:
@@ -38,20 +115,22 @@ class Tally:
         self.total = Figures()
         self.unverified = 0  # clusters that were sent a delete, and never seen to go
         self.trials: dict[TrialId, int] = {}
-        self._end, self._key_of = period.end.timestamp(), grouping.key_of
+        self._end, self._row_of = period.end.timestamp(), grouping.row_of
 
     def digests(self, lines: Iterable[HistoryLine]) -> Iterator[Digest]:
-        trials, key_of = self.trials, self._key_of
         for line in lines:
-            if (kind := _KINDS.get((line.event, line.outcome))) is None:
-                continue  # a delete that found the cluster gone, or spared it
-            time = line.time.timestamp()
+            kind, time = _KINDS.get((line.event, line.outcome)), line.time.timestamp()
+            if kind is not None and time >= self._end:
+                kind = _KINDS_AFTER_PERIOD.get(kind)
+            if kind is None:
+                continue
+            trial = line.policy, line.trial_since
             yield (
                 cluster_key(line.name, line.region, line.project, line.create_time),
                 time,
                 kind,
-                trials.setdefault((line.policy, line.trial_since), len(trials)) if kind <= _GONE else -1,
-                key_of(line),
+                self.trials.setdefault(trial, len(self.trials)) if kind <= _GONE else -1,
+                self._row_of(line),
                 line.hourly_cost or "",
                 line.last_seen.timestamp() if line.last_seen else time,
                 line.avoidable_dollars or "",
@@ -60,13 +139,15 @@ class Tally:
     def count(self, digests: Iterable[Digest], marks: Mapping[TrialId, TrialMark]) -> None:
         numbered = {self.trials[trial]: mark for trial, mark in marks.items()}
         for _, of_cluster in groupby(digests, itemgetter(0)):
-            self._count_cluster(of_cluster, numbered)
+            life = list(of_cluster)
+            self._count_cluster(life, numbered)
+            self.unverified += _is_unverified(life)
 
     def _count_cluster(self, digests: Iterable[Digest], marks: Mapping[int, TrialMark]) -> None:
         spells: dict[int, Spell] = {}  # by trial
         used: list[str] = []  # the keys under which it was used again
         reaped: Deletion | None = None
-        went = billing = False
+        went = False
         for cluster, time, kind, trial, key, price, last_seen, billed in digests:
             cost = float(price) if price else None
             if kind == _WOULD_REAP:
@@ -80,9 +161,7 @@ class Tally:
                 # Every trial that would have reaped it by now was wrong, even one that had stopped looking.
                 for spell in spells.values():
                     spell.needed = True
-            elif kind == _STILL_BILLING:
-                billing = True
-            else:
+            elif kind in (_GONE, _REAPED):
                 if kind == _REAPED:
                     reaped = reaped or Deletion(key, cost)
                 if not went:
@@ -91,7 +170,6 @@ class Tally:
                     if billed and trial in spells:
                         spells[trial].settle(float(billed), last_seen, self._end)
                 went = True
-        self.unverified += billing and not went
 
         every = list(spells.values())
         self.total.add(reaped, every, bool(used), went)
@@ -99,3 +177,25 @@ class Tally:
         for key in {*used, *[spell.key for spell in every], *([reaped.key] if reaped else [])}:
             own = [spell for spell in every if spell.key == key]
             self.rows[key].add(reaped if reaped and reaped.key == key else None, own, key in used, went)
+
+
+def _is_unverified(life: Sequence[Digest]) -> bool:
+    """Whether a delete may have been sent to this cluster, and nobody has seen it gone."""
+    kinds = {digest[2] for digest in life}
+    if not kinds.isdisjoint((_GONE, _FOUND_GONE, _REAPED)):
+        return False
+    # Spared takes back only the delete that was about to be sent, and not an earlier one.
+    sent = 0
+    for _, kind in dict.fromkeys(digest[1:3] for digest in life):
+        sent = max(sent + (kind == _SENT) - (kind == _SPARED), 0)
+    return sent > 0 or _STILL_BILLING in kinds
+
+
+def _billed(spells: Sequence[Spell]) -> float | None:
+    """Return the dollars for spells in the order of their starts. Where they overlap, it billed once."""
+    dollars, reached = None, 0.0
+    for spell in spells:
+        if spell.cost is not None:
+            seconds = max(spell.end - max(spell.start, reached), 0)
+            dollars, reached = (dollars or 0) + spell.cost * seconds / 3600, max(reached, spell.end)
+    return dollars

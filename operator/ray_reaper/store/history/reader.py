@@ -3,18 +3,21 @@
 import asyncio
 import heapq
 import io
+import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from datetime import datetime, timedelta
 from functools import partial
 from typing import TypeVar
 
+from ray_reaper.api.status import Outcome
 from ray_reaper.cloud.calls.retry import retry_blocking
 from ray_reaper.cloud.calls.threads import in_thread
 from ray_reaper.cloud.errors import CloudError, TransientError
 from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, decode_line
 from ray_reaper.core.history.marks import TrialMark
-from ray_reaper.core.history.period import Period
-from ray_reaper.core.history.tally import TrialId
+from ray_reaper.core.history.query import Grouping, Period
+from ray_reaper.core.history.tally import DIGEST_FIELDS, Tally, TrialId
 from ray_reaper.store.history import layout
 from ray_reaper.store.interface import (
     DamagedError,
@@ -38,6 +41,8 @@ _TIMEOUT = 20.0
 _MOST_DAMAGED_IN_A_ROW = 1000
 _MOST_LATEST_LINES = 20
 _EVENTS = list(HistoryEvent)
+# A delete that is sent as a period ends has its outcome in the next one.
+_WAIT_FOR_OUTCOMES = timedelta(days=1)
 
 
 class HistoryReader:
@@ -133,6 +138,26 @@ class HistoryReader:
         return retry_blocking(lambda: call(self._timeout()), self._timeout())
 
 
+def tally_of(
+    reader: HistoryReader, period: Period, grouping: Grouping, progress: Callable[[str, int], None]
+) -> Tally:
+    """Add up a period, in memory that does not grow with the history."""
+    tally = Tally(period, grouping)
+    lines = reader.lines_in(Period(period.start, period.end + _WAIT_FOR_OUTCOMES), progress)
+    fields, values = ", ".join(DIGEST_FIELDS), ", ".join("?" * len(DIGEST_FIELDS))
+    try:
+        # A database with no name is a temporary file, which SQLite removes.
+        with closing(sqlite3.connect("")) as database:
+            database.execute(f"CREATE TABLE digests ({fields})")
+            database.executemany(f"INSERT INTO digests VALUES ({values})", tally.digests(lines))
+            marks = reader.marks_of(tally.trials)
+            tally.count(database.execute(f"SELECT * FROM digests ORDER BY {fields}"), marks)
+    except sqlite3.OperationalError as error:
+        cause = f"the history could not be sorted in a temporary file: {error}"
+        raise CloudError(cause, "set TMPDIR to a folder with free space") from None
+    return tally
+
+
 def latest_lines(
     store: Store,
     name: str,
@@ -144,14 +169,17 @@ def latest_lines(
     latest: dict[object, HistoryLine] = {}
     for line in filter(wanted, HistoryReader(store, warn, Deadline(timeout)).lines_naming(name)):
         where = line.project, line.region, line.create_time
-        same = where, line.event, line.outcome, line.policy, line.trial_since
+        # A delete can be tried many times, and each try is an event of its own.
+        attempt = line.time if line.event is HistoryEvent.DELETED and line.outcome != Outcome.REAPED else None
+        same = where, line.event, line.outcome, line.policy, line.trial_since, attempt
         # An event can be written twice, and the earlier line has its true time.
         latest[same] = min(line, latest.get(same, line), key=_order)
     return heapq.nlargest(_MOST_LATEST_LINES, latest.values(), key=_order)
 
 
-def _order(line: HistoryLine) -> tuple[datetime, int]:
-    return line.time, _EVENTS.index(line.event)
+def _order(line: HistoryLine) -> tuple[datetime, int, bool]:
+    """Times are whole seconds. Within one, an outcome follows the sending of its delete."""
+    return line.time, _EVENTS.index(line.event), line.outcome is not None
 
 
 def _groups(listed: Iterable[ObjectInfo], most: int) -> Iterator[list[ObjectInfo]]:
