@@ -35,6 +35,7 @@ def test_any_bytes_are_a_holder_within_the_limits_or_damaged():
     @given(ANY_OBJECT)
     @example(b"[" * 8000)
     @example(b'{"version": 1, "released": false, "ttlSeconds": ' + b"9" * 5000 + b"}")
+    @example(b'{"version": 1, "released": false, "ttlSeconds": ' + b"9" * 400 + b"}")
     @example(b'{"version": 1, "released": false, "ttlSeconds": NaN}')
     @example(b'{"version": 1, "released": false, "ttlSeconds": 30}')
     def read(data):
@@ -93,6 +94,12 @@ def test_the_formats_of_version_1_are_read():
     assert objects.decode_holder(holder, "/store") == (timedelta(minutes=10), True)
     assert objects.decode_keep(keep) == Keep(datetime(2027, 1, 15, 9, tzinfo=UTC), "ada", "demo")
     assert objects.keep_key(cluster()) == "keeps/123/us-central1/one/20260101T000000.000000Z.json"
+
+
+@pytest.mark.parametrize(("field", "value"), [("released", "yes"), ("released", 1), ("ttlSeconds", True)])
+def test_a_holder_of_the_wrong_types_is_not_guessed_at(field, value):
+    with pytest.raises(DamagedError, match=f"its {field} is wrong"):
+        objects.decode_holder(objects.encode(**{"ttlSeconds": 60, "released": True, field: value}), "/store")
 
 
 @pytest.mark.parametrize("version", [2, "1", True, 1.0, None])

@@ -78,11 +78,11 @@ def encode_holder(ttl: timedelta, *, released: bool) -> bytes:
 
 def decode_holder(data: bytes, url: str) -> tuple[timedelta, bool]:
     """Return the ttl, and whether the holder has released."""
-    fields = decode(data)
-    if type(fields.get("ttlSeconds")) not in (int, float) or type(fields.get("released")) is not bool:
-        raise DamagedError("it lacks a number ttlSeconds or a boolean released")
+    from ray_reaper.store.models import StoredHolder
+
+    holder = StoredHolder.of(decode(data))
     try:
-        return check_ttl(fields["ttlSeconds"], url), fields["released"]
+        return check_ttl(holder.ttl_seconds, url), holder.released
     except ValueError as error:
         raise DamagedError(f"its ttlSeconds is out of range: {error}") from None
 
@@ -105,11 +105,10 @@ def encode_keep(keep: Keep) -> bytes:
 
 def decode_keep(data: bytes) -> Keep:
     """Return it as written. `capped` applies the limit."""
-    fields = decode(data)
-    until, by, reason = fields.get("until"), fields.get("by", ""), fields.get("reason", "")
-    if not (isinstance(until, str) and isinstance(by, str) and isinstance(reason, str)):
-        raise DamagedError("its until, by or reason is not text")
-    return Keep(decode_time(fields, "until"), **_tidied(by, reason))
+    from ray_reaper.store.models import StoredKeep
+
+    keep = StoredKeep.of(fields := decode(data))
+    return Keep(decode_time(fields, "until"), **_tidied(keep.by, keep.reason))
 
 
 def capped(keep: Keep, written: datetime) -> Keep:
