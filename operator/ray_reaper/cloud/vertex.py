@@ -93,18 +93,15 @@ class VertexClient:
 
 
 def _cluster(raw: Any, project: str, region: str) -> RayCluster:
-    # This runs for every resource in every sweep, and each look at a message builds a Python object.
-    name, state, labels = raw.name, raw.state, raw.labels
     return RayCluster(
-        name=one_line(name.rpartition("/")[2], 100),
+        name=one_line(raw.name.rpartition("/")[2], 100),
         region=region,
-        resource_name=name,
-        state=_STATES.get(state) or f"STATE_{state}",
-        labels={key: labels[key] for key in labels},
+        resource_name=raw.name,
+        state=_STATES.get(raw.state) or f"STATE_{raw.state}",
+        labels=dict(raw.labels),
         create_time=_time(raw.create_time),
         start_time=_time(raw.start_time),
-        # A slice, because iterating over a repeated field ends in an exception, which is slow.
-        pools=_pools(*[each.SerializeToString() for each in raw.resource_pools[:]]),
+        pools=_pools(*(each.SerializeToString() for each in raw.resource_pools)),
         dashboard=raw.resource_runtime.access_uris.get("RAY_DASHBOARD_URI", ""),
         # An empty ray_spec is falsy, and still means Ray.
         is_ray=raw.resource_runtime_spec.HasField("ray_spec"),
@@ -114,8 +111,9 @@ def _cluster(raw: Any, project: str, region: str) -> RayCluster:
 
 def _time(stamp: Any) -> datetime | None:
     # Unset or zero, it would read as 1970, which is older than any floor.
-    seconds = stamp.seconds
-    return _EPOCH + timedelta(0, seconds, stamp.nanos // 1000 % 10**6) if 0 < seconds < 2**37 else None
+    if not 0 < stamp.seconds < 2**37:
+        return None
+    return _EPOCH + timedelta(seconds=stamp.seconds, microseconds=stamp.nanos // 1000 % 10**6)
 
 
 @lru_cache(maxsize=1024)
