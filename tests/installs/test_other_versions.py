@@ -127,10 +127,8 @@ def test_validate_accepts_the_examples_and_explains_a_mistake(environment, pytes
     assert "regoins" in environment.run("ray-reaper", "validate", mistaken, exit_code=2).stderr
 
 
-def test_operator_starts_only_on_the_versions_that_it_needs(environment, tmp_path, monkeypatch):
-    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "missing"))
-    version = environment.run("python", "-c", "import kubernetes; print(kubernetes.__version__)").stdout
-
+def test_without_its_extra_the_operator_names_the_fix(environment):
     result = environment.run("ray-reaper", "operator", "--namespace=test", "--http-port=0", exit_code=1)
 
-    assert ("needs kubernetes>=37" if int(version.partition(".")[0]) < 37 else "KUBECONFIG") in result.stderr
+    (line,) = result.stderr.splitlines()
+    assert "pip install '.[operator]'" in line
