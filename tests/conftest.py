@@ -55,6 +55,14 @@ def _no_real_services(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_exec():
+    """`ray-reaper lease` becomes its command, which in this process would end the run as if it had passed."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "execvpe", lambda *_: pytest.fail("run `ray-reaper lease` as a subprocess"))
+        yield
+
+
 @pytest.fixture
 def vertex(monkeypatch):
     """An empty Vertex AI, which the product finds through VERTEX_EMULATOR_HOST."""

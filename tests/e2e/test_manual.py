@@ -5,7 +5,9 @@ Output under a `$ ` prompt must be what the command prints, times aside; `...` s
 """
 
 import logging
+import os
 import re
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -116,13 +118,15 @@ def test_every_command_has_an_example():
 def test_command(example, stage, owners_desk):
     arguments = [local(PLACEHOLDERS.get(word.lstrip("$"), word)) for word in example.arguments]
 
+    variables = {name: local(value) for name, value in example.variables.items()}
+    if arguments[:1] == ["lease"]:  # it replaces the process that runs it
+        executable = Path(sys.executable).with_name("ray-reaper")
+        subprocess.run([executable, *arguments], env=os.environ | variables, check=True)
+        return
+
+    stdin = example.here_document or POLICY
     result = CliRunner().invoke(
-        main,
-        arguments,
-        example.here_document or POLICY,
-        env={name: local(value) for name, value in example.variables.items()},
-        prog_name="ray-reaper",
-        catch_exceptions=False,
+        main, arguments, stdin, env=variables, prog_name="ray-reaper", catch_exceptions=False
     )
 
     shows_an_error = any(line.startswith("error:") for line in example.shown)
