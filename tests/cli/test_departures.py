@@ -1,7 +1,11 @@
 """`why`, for a cluster that is gone."""
 
+import re
+from dataclasses import replace
+
 import pytest
 import yaml
+from grpc import StatusCode
 
 from ray_reaper.api.status import Outcome
 from ray_reaper.sandbox.vertex import Pool
@@ -78,13 +82,43 @@ def test_a_history_that_cannot_be_read_is_an_error_and_not_an_empty_one(why, dir
     assert (result.exit_code, result.json["errors"][0]["source"]) == (1, "store")
 
 
-@pytest.mark.parametrize("project", [{"project": "acme-ml"}, {}], ids=["today's", "the first release's"])
-def test_with_no_store_the_files_status_answers(cli, vertex, policy, project):
+def test_with_no_store_the_files_status_answers(cli, vertex, policy):
     manifest = yaml.safe_load(policy(registry=None, selector={"matchAll": True}, maxAge="1d").read_text())
     entry = {"name": "one", "region": "us-central1", "state": "RUNNING", "verdict": "Reap", "reason": "Idle"}
-    entry |= {"message": "idle for 3h", "outcome": "Reaped", "endTime": "2026-12-01T09:00:00Z"}
-    dump = yaml.safe_dump(manifest | {"status": {"recentDeletes": [7, {"name": "one"}, entry | project]}})
+    entry |= {
+        "message": "idle for 3h",
+        "project": "acme-ml",
+        "outcome": "Reaped",
+        "endTime": "2026-12-01T09:00:00Z",
+    }
+    dump = yaml.safe_dump(manifest | {"status": {"recentDeletes": [7, {"name": "one"}, entry]}})
 
     (told,) = cli("why", "one", "--policy", "-", "-o", "json", stdin=dump).json["clusters"]
 
     assert (told["policy"], told["reason"], told["endTime"]) == ("test", "Idle", entry["endTime"])
+
+
+def test_a_delete_with_no_outcome_yet_is_told_unless_it_was_called_off(why, directory_store):
+    sent = replace(line("deleted"), outcome=None)
+    put_lines(directory_store, sent)
+    assert re.search("a delete was sent at 2025-03-01T00:00:00Z .*; the cluster is gone now", why().stdout)
+    put_lines(directory_store, line("deleted", outcome=Outcome.SPARED))
+    assert why("-o", "json").json["clusters"] == []
+
+
+@pytest.mark.parametrize("went_from", ["us-east4", "us-central1", "europe-west4", "not a/region"])
+def test_a_name_that_lives_on_in_another_region_shows_the_live_one(why, vertex, directory_store, went_from):
+    put_lines(directory_store, line("deleted", region=went_from))
+    vertex.add("one", region="us-east4")
+
+    result = why("-o", "json")
+
+    assert [(each["region"], each["state"]) for each in result.json["clusters"]] == [("us-east4", "RUNNING")]
+    assert result.exit_code == 0 and "the policy does not sweep us-east4" in result.stderr
+
+
+def test_it_is_not_called_gone_from_a_region_that_cannot_be_read(why, vertex, directory_store):
+    put_lines(directory_store, line("deleted", region="us-east4"))
+    vertex.fail("list", StatusCode.PERMISSION_DENIED, region="us-east4")
+    result = why()
+    assert (result.exit_code, result.stdout) == (1, "") and "us-east4: could not be read" in result.stderr

@@ -5,7 +5,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from grpc import StatusCode
 
+from ray_reaper.core.evidence.store import Keep
 from ray_reaper.sandbox.vertex import project_number
+from ray_reaper.store import objects
 from ray_reaper.store.reader import StoreReader
 from tests.support.stored import CREATED, TIMEOUT, cluster
 
@@ -101,3 +103,55 @@ def test_a_real_cluster_is_not_kept_in_an_emulated_bucket(keep, monkeypatch):
     monkeypatch.delenv("VERTEX_EMULATOR_HOST")
     result = keep("tuning", *HERE, "--for", "1d")
     assert (result.exit_code, "would mix an emulator" in result.stderr) == (2, True)
+
+
+def test_a_keep_is_lengthened_but_never_shortened(keep):
+    assert keep("tuning", *HERE, "--for", "2d").left > timedelta(days=1)
+    longest = keep("tuning", *HERE, "--for", "14d", "--reason", "the thesis").keep
+
+    result = keep("tuning", *HERE, "--for", "1d", "-o", "json")
+
+    assert (result.exit_code, result.keep, result.left > timedelta(days=13)) == (0, longest, True)
+    assert timedelta(0) <= longest.until - datetime.fromisoformat(result.json["until"]) < timedelta(seconds=1)
+    assert result.json["reason"] == "the thesis" and "only --release shortens a keep" in result.stderr
+
+
+@pytest.mark.parametrize("earlier", [False, True], ids=["the first keep", "a later one"])
+def test_a_longer_keep_that_wins_a_race_stays(keep, storage, monkeypatch, earlier):
+    if earlier:
+        keep("tuning", *HERE, "--for", "1h")
+    rival, answer = Keep(datetime.now(UTC) + timedelta(days=14), "rival", ""), storage.answer
+
+    def lose_the_race(method, *request):
+        if method == "POST":
+            storage.put("acme-ray-reaper", f"team/{objects.keep_key(TUNING)}", objects.encode_keep(rival))
+        return answer(method, *request)
+
+    monkeypatch.setattr(storage, "answer", lose_the_race)
+    result = keep("tuning", *HERE, "--for", "1d")
+    assert (result.exit_code, result.keep) == (0, rival)
+
+
+@pytest.mark.parametrize(("forbidden", "code"), [(False, 0), (True, 1)], ids=["damaged", "forbidden"])
+def test_a_keep_that_cannot_be_read_is_ended_only_by_a_release(keep, storage, forbidden, code):
+    name = f"team/{objects.keep_key(TUNING)}"
+    storage.put("acme-ray-reaper", name, b"{half")
+    if forbidden:
+        storage.fail(403, reason="forbidden", action="read", prefix=name)
+    assert keep("tuning", *HERE, "--for", "1d").exit_code == code
+    assert storage.objects("acme-ray-reaper")[name].data == b"{half"
+    assert keep("tuning", *HERE, "--release").exit_code == 0
+    assert b"until" in storage.objects("acme-ray-reaper")[name].data
+
+
+def test_a_cluster_that_is_being_deleted_cannot_be_kept(keep, vertex):
+    vertex.set_state("tuning", "STOPPING", region="us-east4")
+    result = keep("tuning", *HERE, "--for", "1d")
+    assert (result.exit_code, result.stdout, result.keep) == (3, "", None) and "STOPPING" in result.stderr
+    assert keep("tuning", *HERE, "--release").exit_code == 0
+
+
+def test_a_keep_that_came_too_late_is_not_reported_as_one(keep, vertex):
+    vertex.before_call = lambda call: call.method == "get" and vertex.remove("tuning", region="us-east4")
+    result = keep("tuning", *HERE, "--for", "1d")
+    assert (result.exit_code, result.stdout) == (3, "")

@@ -165,9 +165,9 @@ def test_flags_replace_the_files_places_but_not_what_narrows_them(
     assert ("the scope has no project" in result.stderr) == no_project
 
 
-def test_a_repeated_project_does_not_widen_a_delete(cli, company, by_age):
+def test_a_repeated_project_is_refused(cli, company, by_age):
     result = cli("reap-clusters", *by_age(), "--project", "ml-dev", "--project", "ml-prod", "--yes")
-    assert deleted(company) == "ml-prod" and "only the last (ml-prod) counts" in result.stderr
+    assert (result.exit_code, deleted(company)) == (2, "") and "--project ml-dev,ml-prod" in result.stderr
 
 
 @pytest.mark.parametrize(

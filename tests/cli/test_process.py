@@ -110,7 +110,8 @@ def interrupted(command, signal_number, once):
         finally:
             child.send_signal(signal_number)
         stdout, stderr = child.communicate(timeout=60)
-    assert child.returncode == 130 and "Traceback" not in stderr
+    assert child.returncode == (-signal.SIGINT if signal_number == signal.SIGINT else 130)
+    assert "Traceback" not in stderr
     return stdout, stderr
 
 
@@ -137,6 +138,25 @@ def test_an_interruption_before_the_plan_deletes_nothing(executable, launches):
         [executable, "reap-clusters", "--yes"], signal.SIGINT, lambda: launches.vertex.calls
     )
     assert "interrupted" in stderr and launches.vertex.deletes == []
+
+
+@pytest.mark.parametrize("waiting_for", ["list", "delete"])
+def test_ctrl_c_stops_a_shells_loop(executable, vertex, policy, waiting_for):
+    path = policy(registry=None, selector={"matchAll": True}, maxAge="1h")
+    for project in ("acme-ml", "acme-dev"):
+        vertex.add("old", project=project, created=ago(days=1))
+    vertex.hang(waiting_for, project="acme-ml")
+    loop = 'for each in acme-ml acme-dev; do "$0" reap-clusters --policy "$1" --project $each --yes; done'
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with subprocess.Popen(["bash", "-c", loop, executable, path], start_new_session=True) as shell:
+        signal.signal(signal.SIGINT, before)
+        try:
+            wait_for(lambda: waiting_for in (call.method for call in vertex.calls), "the call", timeout=60)
+        finally:
+            os.killpg(shell.pid, signal.SIGINT)  # as a terminal does
+
+    assert (shell.returncode, vertex.names(project="acme-dev")) == (-signal.SIGINT, ["old"])
 
 
 def test_list_shows_its_progress_on_a_terminal(executable, vertex):

@@ -1,5 +1,7 @@
 """Exit codes, and the errors that end a command with one."""
 
+import signal
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import NoReturn
 
@@ -23,7 +25,22 @@ class CommandError(Exception):
         self.problems = problems
 
 
+@dataclass(slots=True)
+class Interruption:
+    """The signal that interrupted the command, if one did. It is click's context object."""
+
+    by: signal.Signals | None = None
+
+
+def note_interruption(by: signal.Signals) -> None:
+    """Record the signal, unless one came before it."""
+    interruption = click.get_current_context().ensure_object(Interruption)
+    interruption.by = interruption.by or by
+
+
 def leave(*codes: Exit) -> NoReturn:
     """Exit with the lowest code that applies, 0 aside. An interruption goes before them all."""
     code = Exit.INTERRUPTED if Exit.INTERRUPTED in codes else min(filter(None, codes), default=Exit.DONE)
+    if code is Exit.INTERRUPTED:
+        note_interruption(signal.SIGINT)
     raise click.exceptions.Exit(int(code))

@@ -1,5 +1,7 @@
 """The entry point. To add a command, put a module of its name in `commands/` that defines `command`."""
 
+import os
+import signal
 from collections.abc import Sequence
 from contextlib import suppress
 from difflib import get_close_matches
@@ -11,7 +13,7 @@ import click
 
 from ray_reaper._version import __version__
 from ray_reaper.cli import commands
-from ray_reaper.cli.exits import CommandError, Exit
+from ray_reaper.cli.exits import CommandError, Exit, Interruption, leave
 from ray_reaper.cli.options import OUTPUT_KEY
 from ray_reaper.cli.output import terminal
 
@@ -22,6 +24,17 @@ _LISTED_FIRST = ("list", "reap-clusters", "why", "remove")
 
 class _Commands(click.Group):
     """Imports a command only when it is wanted, and reports the errors that end one."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run as a process. Click's test runner calls `main` instead, and so survives an interruption."""
+        interruption = Interruption()
+        try:
+            return self.main(*args, obj=interruption, **kwargs)
+        finally:
+            # A shell goes on with its loop unless the command dies by SIGINT. SIGTERM's exit code is 130.
+            if interruption.by is signal.SIGINT and os.name == "posix":
+                signal.signal(signal.SIGINT, signal.SIG_DFL)
+                signal.raise_signal(signal.SIGINT)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*_LISTED_FIRST, *sorted(_MODULES.keys() - _LISTED_FIRST)]
@@ -62,7 +75,7 @@ class _Commands(click.Group):
         for problem in problems:
             terminal.complain(problem)
         _say_errors(ctx, problems)
-        raise click.exceptions.Exit(int(code))
+        return leave(code)
 
 
 def _say_errors(ctx: click.Context, problems: Sequence[str]) -> None:

@@ -4,9 +4,9 @@ import asyncio
 import signal
 import threading
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ray_reaper.cli.exits import CommandError, Exit
+from ray_reaper.cli.exits import CommandError, Exit, note_interruption
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.logs import configure_logs
 from ray_reaper.cloud.errors import CloudError
@@ -21,10 +21,14 @@ _T = TypeVar("_T")
 def run(endpoints: Endpoints, work: Callable[[Cloud], Awaitable[_T]]) -> _T:
     """Ctrl-C and SIGTERM cancel the work. Unless it catches that, KeyboardInterrupt is raised."""
 
+    def terminate(task: asyncio.Task[Any]) -> None:
+        note_interruption(signal.SIGTERM)
+        task.cancel()
+
     async def connected() -> _T:
         # asyncio.run does this for SIGINT. A CI job or a pod that is stopped deserves the same report.
         if (task := asyncio.current_task()) and threading.current_thread() is threading.main_thread():
-            task.get_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+            task.get_loop().add_signal_handler(signal.SIGTERM, terminate, task)
         async with connect(endpoints) as cloud:
             return await work(cloud)
 

@@ -1,21 +1,23 @@
-"""What a command works on: a policy file or the environment, with the flags over either."""
+"""What a command works on: policy files or the environment, with the flags over either."""
 
+import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.section import PolicyError
 from ray_reaper.api.values.places import ALL_REGIONS
-from ray_reaper.cli.exits import CommandError, Exit
+from ray_reaper.api.values.text import quoted
 from ray_reaper.cli.target_options import Flags, Where
 from ray_reaper.core.holds import Holds
 from ray_reaper.library.settings import PROJECT_ENV, endpoints_for, read_environment
 from ray_reaper.policyfile.documents import LARGEST_FILE
 from ray_reaper.policyfile.manifests import Manifest, pick, read_manifests
+from ray_reaper.store.urls import parse_store_url
 from ray_reaper.sweep.endpoints import Endpoints
 
 # The rules of a first policy, which need nothing of a launcher.
@@ -25,32 +27,53 @@ PASS_A_POLICY = "pass --policy FILE (`ray-reaper list` prints a first one)"
 
 _ONE_PROJECT_FIELDS = ("registry", "quota")
 _SCOPE_FLAGS = "--folder, --organization or several projects"
+# Files are read before each delete, and a large one takes a second to parse.
+_parse = lru_cache(maxsize=64)(read_manifests)
+
+_Files = Mapping[str, Sequence[Manifest]]  # by path
 
 
 @dataclass(frozen=True)
 class Target:
     spec: PolicySpec
     store: str | None
-    policy_name: str | None = None  # None: no file was given
-    manifests: Sequence[Manifest] = ()  # every policy in the file
+    policy: Manifest | None = None  # the one to judge by; None if no file was given
+    files: _Files = field(default_factory=dict)
+    rereadable: Sequence[str] = ()
+    rebuild: Callable[[_Files], "Target"] | None = None
+
+    @property
+    def policy_name(self) -> str | None:
+        return self.policy.full_name if self.policy else None
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [manifest for found in self.files.values() for manifest in found]
 
     @cached_property
     def holds(self) -> Holds:
         return Holds(held for manifest in self.manifests for held in manifest.holds())
 
+    @cached_property
+    def invalid_neighbours(self) -> list[str]:
+        """What is wrong with the other policies, which may hide a hold."""
+        problems = []
+        for manifest in (each for each in self.manifests if each is not self.policy):
+            try:
+                manifest.spec()
+            except PolicyError as error:
+                problems.append(f"the policy {manifest.full_name} is invalid ({error})")
+        return problems
+
     def endpoints(self) -> Endpoints:
         return endpoints_for(self.spec, self.store)
 
-    def author(self, command: str) -> str:
-        policy = f" (policy {self.policy_name})" if self.policy_name else ""
-        return f"ray-reaper {command}{policy}"
-
-    def refuse_if_suspended(self) -> None:
-        if self.spec.suspended:
-            fix = "set suspend: false" if self.spec.suspend else "give it an interval other than 0"
-            raise CommandError(
-                Exit.REFUSED, f"the policy {self.policy_name} is suspended, so --yes is refused: {fix}"
-            )
+    def read_again(self) -> "Target":
+        """Return the target as its files are now, or raise PolicyError. The store stays the same."""
+        files = {**self.files, **_read_files(self.rereadable)}
+        if self.rebuild is None or files == self.files:
+            return self
+        return replace(self.rebuild(files), store=self.store, rereadable=self.rereadable)
 
 
 def load_target(flags: Flags, overrides: Mapping[str, Any] | None = None) -> Target:
@@ -59,26 +82,56 @@ def load_target(flags: Flags, overrides: Mapping[str, Any] | None = None) -> Tar
     if where.is_scope and flags.dataset:
         raise PolicyError(f"--dataset names one project's registry, so it cannot go with {_SCOPE_FLAGS}")
     changes = {"registry": {"dataset": flags.dataset}, **(overrides or {})}
-    if flags.policy is None:
-        _refuse_name_without_file(flags)
-        if where.is_scope:
+    if flags.policies:
+        target = _target_in(flags, changes, _read_files(flags.policies))
+        return replace(target, rereadable=list(filter(can_be_read_again, target.files)))
+    _refuse_name_without_file(flags)
+    if where.is_scope:
+        raise PolicyError(
+            f"{DEFAULTS_IN_USE}, and their registry belongs to one project: "
+            f"with {_SCOPE_FLAGS}, {PASS_A_POLICY}"
+        )
+    defaults = {"registry": {"dataset": read_environment().dataset_id}}
+    return Target(_spec_from_flags(where, _overlaid(defaults, changes)), flags.store)
+
+
+def _target_in(flags: Flags, changes: Mapping[str, Any], files: _Files) -> Target:
+    where, path = flags.where, _file_to_judge_by(flags, files)
+    with errors_from(file_label(path)):
+        chosen = pick(files[path], flags.policy_name)
+        if where.is_scope and (name := next(filter(chosen.raw_spec().get, _ONE_PROJECT_FIELDS), None)):
             raise PolicyError(
-                f"{DEFAULTS_IN_USE}, and their registry belongs to one project: "
-                f"with {_SCOPE_FLAGS}, {PASS_A_POLICY}"
-            )
-        defaults = {"registry": {"dataset": read_environment().dataset_id}}
-        return Target(_spec_from_flags(where, _overlaid(defaults, changes)), flags.store)
-    with errors_from(file_label(flags.policy)):
-        manifests = read_policy_file(flags.policy)
-        chosen = pick(manifests, flags.policy_name)
-        raw = chosen.raw_spec()
-        if where.is_scope and (field := next((f for f in _ONE_PROJECT_FIELDS if raw.get(f)), None)):
-            raise PolicyError(
-                f"its {field} belongs to one project, so it cannot go with {_SCOPE_FLAGS}: "
+                f"its {name} belongs to one project, so it cannot go with {_SCOPE_FLAGS}: "
                 "run the command once for each project"
             )
         spec = chosen.spec(lambda raw: _overlaid(_with_places(raw, where), changes))
-    return Target(spec, flags.store, chosen.full_name, manifests)
+    stores = []
+    for path, found in files.items():
+        for manifest in found:
+            with errors_from(f"{file_label(path)}: {manifest.full_name}"):
+                manifest.raw_spec()  # its holds may be outside its spec
+                stores.append(store_of(manifest))
+    store = next(filter(None, (flags.store, store_of(chosen), *stores)), None)
+    rebuild = partial(_target_in, replace(flags, policy_name=chosen.full_name), changes)
+    return Target(spec, store, chosen, files, rebuild=rebuild)
+
+
+def _file_to_judge_by(flags: Flags, files: _Files) -> str:
+    """Return the last file that has the policy that --name picks, or else the last of all."""
+    name = flags.policy_name or ""
+    having = [path for path in flags.policies if any(manifest.is_named(name) for manifest in files[path])]
+    return (having or flags.policies)[-1]
+
+
+def store_of(manifest: Manifest) -> str | None:
+    """Return the operator's store, if the status names one. Raise PolicyError if that is no store's URL."""
+    if (url := manifest.raw_store()) is None:
+        return None
+    # The operator writes no relative path, which would mean another place here.
+    if isinstance(url, str) and url.startswith(("gs://", "/")):
+        with suppress(ValueError):
+            return parse_store_url(url)
+    raise PolicyError(f"status.store: {quoted(url)} is not a store: get the policy from kubectl again")
 
 
 def load_survey(flags: Flags) -> PolicySpec:
@@ -89,12 +142,13 @@ def load_survey(flags: Flags) -> PolicySpec:
         # The file or the environment may name a region that is newer than our list.
         spec = load_target(replace(flags, where=replace(flags.where, regions=()))).spec
         return spec.model_copy(update={"written_regions": (ALL_REGIONS, *spec.written_regions)})
-    if flags.policy is None:
+    if not flags.policies:
         _refuse_name_without_file(flags)
         return starter_spec(flags.where)
-    with errors_from(file_label(flags.policy)):
-        raw = pick(read_policy_file(flags.policy), flags.policy_name).raw_spec()
-        kept = {field: raw[field] for field in ("scope", "regions", "prices") if field in raw}
+    files = _read_files(flags.policies)
+    with errors_from(file_label(path := _file_to_judge_by(flags, files))):
+        raw = pick(files[path], flags.policy_name).raw_spec()
+        kept = {name: raw[name] for name in ("scope", "regions", "prices") if name in raw}
         return PolicySpec.parse(_with_places(kept | STARTER_RULES, flags.where))
 
 
@@ -106,12 +160,24 @@ def read_policy_file(path: str) -> list[Manifest]:
     try:
         if path != "-":
             with open(path, "rb") as file:
-                return read_manifests(file.read(LARGEST_FILE + 1))
+                return _parse(file.read(LARGEST_FILE + 1))
         if sys.stdin is None:
             raise PolicyError("it is closed: pipe the policy in, or name its file")
         return read_manifests(sys.stdin.buffer.read(LARGEST_FILE + 1))
     except OSError as error:
         raise PolicyError(f"it cannot be read ({error.strerror}): give the path of a policy file") from None
+
+
+def can_be_read_again(path: str) -> bool:
+    return os.path.isfile(path) and path != "-" and not path.startswith(("/dev/stdin", "/dev/fd/"))
+
+
+def _read_files(paths: Sequence[str]) -> _Files:
+    files = {}
+    for path in dict.fromkeys(paths):
+        with errors_from(file_label(path)):
+            files[path] = read_policy_file(path)
+    return files
 
 
 def file_label(path: str) -> str:

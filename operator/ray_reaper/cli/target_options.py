@@ -11,7 +11,6 @@ from ray_reaper.api.registry import Registry
 from ray_reaper.api.section import PolicyError
 from ray_reaper.api.values import places
 from ray_reaper.cli.options import parsed_by
-from ray_reaper.cli.output import terminal
 from ray_reaper.cli.store_option import store_option
 
 _Command = Callable[..., None]
@@ -44,10 +43,14 @@ class Where:
 @dataclass(frozen=True, slots=True)
 class Flags:
     where: Where
-    policy: str | None = None
+    policies: _Names = ()  # the files
     policy_name: str | None = None
     dataset: str | None = None
     store: str | None = None
+
+    @property
+    def policy(self) -> str | None:
+        return self.policies[-1] if self.policies else None
 
 
 def _split(parse: Callable[[str], str], values: Sequence[str]) -> _Names:
@@ -60,13 +63,12 @@ def every_project(values: Sequence[str]) -> _Names:
     return _split(places.parse_project, values)
 
 
-def last_project(values: Sequence[str]) -> _Names:
-    """Scripts override an earlier --project with a later one. Adding them up would widen their deletes."""
-    last = every_project(values[-1:])
-    if set(every_project(values)) != set(last):
-        fix = "to name several projects, join them with commas"
-        terminal.warn(f"--project is repeated, and only the last ({','.join(last)}) counts: {fix}")
-    return last
+def projects_of_one_flag(values: Sequence[str]) -> _Names:
+    """A second --project may be meant to replace the first or to add to it, so neither is assumed."""
+    projects = every_project(values)
+    if len(set(values)) > 1:
+        raise ValueError(f"it is repeated: give it once, as in --project {','.join(projects)} for them all")
+    return projects
 
 
 def _organization(values: Sequence[str]) -> str | None:
@@ -140,12 +142,15 @@ def where_options(
 _POLICY_OPTIONS = (
     click.option(
         "--policy",
+        "policies",
         metavar="FILE",
+        multiple=True,
         type=click.Path(allow_dash=True, readable=False),
         help="A RayReapPolicy manifest, or - for standard input. Flags override it. "
+        "Repeat it for more holds: the last file's policy judges. "
         "Default: scale-forecasting's labels, names and registry.",
     ),
-    click.option("--name", "policy_name", metavar="NAME", help="Which policy, if the file holds several."),
+    click.option("--name", "policy_name", metavar="NAME", help="Which policy, if the files hold several."),
     click.option(
         "--dataset",
         metavar="NAME",
@@ -160,9 +165,9 @@ def policy_options(command: _Command) -> _Command:
 
     @wraps(command)
     def with_flags(
-        where: Where, policy: str | None, policy_name: str | None, dataset: str | None, **others: object
+        where: Where, policies: _Names, policy_name: str | None, dataset: str | None, **others: object
     ) -> None:
-        command(flags=Flags(where, policy, policy_name, dataset), **others)
+        command(flags=Flags(where, policies, policy_name, dataset), **others)
 
     return _with_options(with_flags, _POLICY_OPTIONS)
 
@@ -174,7 +179,7 @@ def target_options(command: _Command) -> _Command:
     def with_store(flags: Flags, store: str | None, **others: object) -> None:
         command(flags=replace(flags, store=store), **others)
 
-    return where_options(last_project)(policy_options(store_option(with_store)))
+    return where_options(projects_of_one_flag)(policy_options(store_option(with_store)))
 
 
 def _with_options(command: _Command, options: Sequence[Callable[[_Command], _Command]]) -> _Command:

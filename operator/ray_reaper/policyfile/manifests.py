@@ -9,7 +9,7 @@ from typing import Any
 
 from ray_reaper.api.policy import API_VERSION, GROUP, KIND, PolicySpec
 from ray_reaper.api.section import PolicyError
-from ray_reaper.api.status import StoredHold
+from ray_reaper.api.status import Mode, StoredHold
 from ray_reaper.api.values.text import one_line, quoted, some_of
 from ray_reaper.core.holds import BindingHold, binding_holds
 from ray_reaper.core.scope.reach import EVERYWHERE
@@ -23,6 +23,7 @@ _METADATA_FIELDS = (
     *("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
     *("deletionTimestamp", "deletionGracePeriodSeconds"),
 )
+_PAUSED = "wait until the pause is removed"
 _OBJECT_NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 
 
@@ -40,6 +41,9 @@ class Manifest:
     def full_name(self) -> str:
         namespace = self._part("metadata").get("namespace")
         return f"{one_line(namespace, 63)}/{self.name}" if namespace else self.name
+
+    def is_named(self, name: str) -> bool:
+        return name in (self.name, self.full_name)
 
     def raw_spec(self) -> dict[str, Any]:
         """Return the spec for the model to parse, or raise PolicyError if what surrounds it is wrong."""
@@ -72,21 +76,47 @@ class Manifest:
     def holds(self) -> list[BindingHold]:
         """Return its holds as the operator would have them, even if the rest of it cannot be read."""
         status, stored = self._part("status"), []
-        memory = status["memory"] if isinstance(status.get("memory"), dict) else {}
-        for raw in memory["holds"] if isinstance(memory.get("holds"), list) else ():
+        for raw in (*self.status_entries("holds"), *_holds_in_memory(status)):
             with suppress(ValueError):
                 stored.append(StoredHold.model_validate(raw))
         # The stored holds bind until the operator accepts a newer spec. It may refuse a valid one, for a
         # project that the tenant is not allowed, so only the status can say that it has.
         generation = self._part("metadata").get("generation")
-        if status.get("mode") and status.get("observedGeneration") == generation:
+        is_current = status.get("mode") and status.get("observedGeneration") == generation
+        if is_current and not status.get("holds"):
             with suppress(PolicyError):
                 self.spec()
                 stored = []
         return binding_holds(self.full_name, self.body.get("spec"), stored, EVERYWHERE)
 
+    def raw_store(self) -> object:
+        return self._part("status").get("store")
+
+    def pause(self) -> str | None:
+        """Return why the status says that deletes are paused, if it does."""
+        for condition in self.status_entries("conditions"):
+            if condition.get("type") == Mode.PAUSED and condition.get("status") not in ("False", False):
+                return one_line(condition.get("message") or _PAUSED, 400)
+        return _PAUSED if self._part("status").get("mode") == Mode.PAUSED else None
+
+    def has_condition(self, kind: str) -> bool:
+        return any(condition.get("type") == kind for condition in self.status_entries("conditions"))
+
+    def status_entries(self, key: str) -> list[dict[str, Any]]:
+        """Return the mappings in one of the status's lists. Anyone may have edited it."""
+        return _mappings(self._part("status").get(key))
+
     def _part(self, key: str) -> dict[str, Any]:
         return part if isinstance(part := self.body.get(key), dict) else {}
+
+
+def _mappings(items: object) -> list[dict[str, Any]]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _holds_in_memory(status: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the holds from where 0.1.0 and 0.2.0 stored them."""
+    return _mappings(memory.get("holds")) if isinstance(memory := status.get("memory"), dict) else []
 
 
 def read_manifests(data: bytes) -> list[Manifest]:
@@ -100,7 +130,7 @@ def read_manifests(data: bytes) -> list[Manifest]:
 
 def pick(manifests: Sequence[Manifest], name: str | None) -> Manifest:
     """Return the one that `name` or NAMESPACE/NAME means; with no name, the only one."""
-    found = [manifest for manifest in manifests if name in (None, manifest.name, manifest.full_name)]
+    found = [manifest for manifest in manifests if name is None or manifest.is_named(name)]
     if len(found) == 1:
         return found[0]
     names = [manifest.full_name for manifest in found or manifests]

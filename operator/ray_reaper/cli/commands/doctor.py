@@ -50,7 +50,7 @@ def command(flags: Flags, output: str) -> None:
     code, again = Exit.DONE, "correct that, and run doctor again for the other checks"
     try:
         # A scope cannot have the default registry, so it is checked under the policy that `list` prints.
-        uses_starter = flags.policy is None and flags.where.is_scope
+        uses_starter = not flags.policies and flags.where.is_scope
         target = Target(load_survey(flags), flags.store) if uses_starter else load_target(flags)
         endpoints = target.endpoints()
         record(*_check_policy(target))

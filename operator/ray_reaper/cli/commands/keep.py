@@ -1,10 +1,13 @@
 """`ray-reaper keep`: an owner protects one cluster for a while."""
 
+import asyncio
 import getpass
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
 import click
 
@@ -21,16 +24,17 @@ from ray_reaper.cli.output.describe import describe_search
 from ray_reaper.cli.output.progress import watch_listing
 from ray_reaper.cli.store_option import STORE_TIMEOUT, opened, required, store_option
 from ray_reaper.cli.target import starter_spec
-from ray_reaper.cli.target_options import Where, last_project, where_options
+from ray_reaper.cli.target_options import Where, projects_of_one_flag, where_options
 from ray_reaper.cloud.calls.retry import retry_blocking
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.store import Keep
 from ray_reaper.store import objects
-from ray_reaper.store.interface import Store, fetch
+from ray_reaper.store.interface import ABSENT, DamagedError, Deadline, ObjectChangedError, ObjectInfo, Store
 from ray_reaper.store.marker import require_store
 from ray_reaper.sweep.endpoints import Endpoints
+from ray_reaper.sweep.services import Cloud
 
 _LIMIT = f"a keep lasts at most {format_duration(objects.LONGEST_KEEP)}"
 
@@ -60,7 +64,7 @@ def _reason(text: str) -> str:
 @click.option(
     "--reason", metavar="TEXT", default="", callback=parsed_by(_reason), help="Shown with the keep."
 )
-@where_options(last_project, default_region="every region")
+@where_options(projects_of_one_flag, default_region="every region")
 @store_option
 @output_option()
 def command(
@@ -73,7 +77,7 @@ def command(
     store: str | None,
     output: str,
 ) -> None:
-    """Protect a cluster from every policy that uses the store. A new keep replaces the cluster's last.
+    """Protect a cluster from every policy that uses the store. Only --release shortens a keep.
 
     NAME is a short name or a full resource name.
 
@@ -93,21 +97,23 @@ def command(
         if until and not now < until <= now + objects.LONGEST_KEEP:
             latest = format_time(now + objects.LONGEST_KEEP)
             raise click.UsageError(f"--until: {_LIMIT}: write a time from now to {latest}")
-        facts = session.run(endpoints, lambda cloud: watch_listing(cloud, spec))
-        cluster = _the_one(wanted, where, spec, facts)
-        now = opened_store.now(STORE_TIMEOUT)  # again, since the search takes time
-        keep = Keep(until or now + (length or timedelta(0)), _author(), reason)
-        key = objects.keep_key(cluster)
-        replaced = _keep_at(opened_store, key)
-        # A release is a keep that ends now, so that it too records who and why.
-        retry_blocking(lambda: opened_store.write(key, objects.encode_keep(keep), STORE_TIMEOUT))
 
-    if replaced and replaced.until > now:
-        why = f": {replaced.reason}" if replaced.reason else ""
-        terminal.remark("note", f"it was kept by {replaced.by} until {format_time(replaced.until)}{why}")
+        async def protect(cloud: Cloud) -> tuple[RayCluster, Keep]:
+            cluster = _the_one(wanted, where, spec, await watch_listing(cloud, spec))
+            key, end = objects.keep_key(cluster), until or length
+            if end is None:
+                return cluster, await _retried(partial(_release, opened_store, key, reason))
+            _refuse_if_going(cluster, cluster)
+            keep = await _retried(partial(_extend, opened_store, key, end, reason))
+            with suppress(CloudError):  # a delete may have been sent between the listing and the write
+                _refuse_if_going(cluster, await cloud.get(cluster))
+            return cluster, keep
+
+        cluster, keep = session.run(endpoints, protect)
+
     if output == "json":
         which = {"name": cluster.name, "project": cluster.project, "region": cluster.region}
-        terminal.say_json(which | {"until": format_time(keep.until), "by": keep.by, "reason": reason})
+        terminal.say_json(which | {"until": format_time(keep.until), "by": keep.by, "reason": keep.reason})
     else:
         state = "has no keep now" if release else f"is kept until {format_time(keep.until)}"
         terminal.say(terminal.safe(f"{cluster.name} ({cluster.project}, {cluster.region}) {state}"))
@@ -137,11 +143,59 @@ def _the_one(wanted: Wanted, where: Where, spec: PolicySpec, facts: Facts) -> Ra
     raise CommandError(Exit.UNREAD, *lines)
 
 
-def _keep_at(store: Store, key: str) -> Keep | None:
+def _refuse_if_going(cluster: RayCluster, found: RayCluster | None) -> None:
+    if found is None or found.identity != cluster.identity or found.state == "STOPPING":
+        why = "is being deleted (STOPPING) or has just gone, and no keep can undo that"
+        raise CommandError(Exit.REFUSED, f"{cluster.name} {why}: `ray-reaper why` says who deleted it")
+
+
+async def _retried(write: Callable[[], Keep]) -> Keep:
+    return await asyncio.to_thread(retry_blocking, write)
+
+
+def _extend(store: Store, key: str, end: datetime | timedelta, reason: str) -> Keep:
+    """Write the keep unless a longer one is there, and return the one that stands."""
+    deadline = Deadline(STORE_TIMEOUT)
+    while True:
+        with suppress(ObjectChangedError):  # someone else has just written one
+            info, now = store.stat(key, deadline.left()), store.now(deadline.left())
+            keep = Keep(end if isinstance(end, datetime) else now + end, _author(), reason)
+            last = _read(store, info, deadline) if info else None
+            if last and last.until > keep.until:
+                terminal.remark("note", f"only --release shortens a keep, and it is kept {_describe(last)}")
+                return last
+            store.write(key, objects.encode_keep(keep), deadline.left(), info.generation if info else ABSENT)
+            _note_replaced(last, now)
+            return keep
+
+
+def _release(store: Store, key: str, reason: str) -> Keep:
+    """Write a keep that ends now, so that a release too records who and why."""
+    deadline, last = Deadline(STORE_TIMEOUT), None
+    keep = Keep(store.now(deadline.left()), _author(), reason)
     with suppress(CloudError):  # it is only for a note
-        if found := fetch(store, key, objects.MOST_BYTES, STORE_TIMEOUT):
-            return objects.capped(objects.decode_keep(found[1]), found[0].written)
-    return None
+        last = _read(store, info, deadline) if (info := store.stat(key, deadline.left())) else None
+    store.write(key, objects.encode_keep(keep), STORE_TIMEOUT)
+    _note_replaced(last, keep.until)
+    return keep
+
+
+def _note_replaced(last: Keep | None, now: datetime) -> None:
+    if last and last.until > now:
+        terminal.remark("note", f"it was kept {_describe(last)}")
+
+
+def _read(store: Store, info: ObjectInfo, deadline: Deadline) -> Keep:
+    """A damaged keep lasts as long as any can, as it does for a sweep. Other errors are raised."""
+    try:
+        data = store.read(info, objects.MOST_BYTES, deadline.left())
+        return objects.capped(objects.decode_keep(data), info.written)
+    except DamagedError as error:
+        return objects.unreadable_keep(str(error), info.written)
+
+
+def _describe(keep: Keep) -> str:
+    return f"by {keep.by} until {format_time(keep.until)}" + (f": {keep.reason}" if keep.reason else "")
 
 
 def _author() -> str:

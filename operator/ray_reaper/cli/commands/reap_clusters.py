@@ -8,6 +8,7 @@ from ray_reaper.api.status import Mode
 from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.text import counted
 from ray_reaper.cli import session
+from ray_reaper.cli.authority import CommandSweep, check_authority
 from ray_reaper.cli.exits import Exit, leave
 from ray_reaper.cli.options import output_option, parsed_by
 from ray_reaper.cli.output import document, problems, terminal
@@ -18,10 +19,10 @@ from ray_reaper.cli.target_options import Flags, target_options
 from ray_reaper.core.cluster import why_unselected
 from ray_reaper.core.cost.estimate import dollars, total_cost
 from ray_reaper.core.decision import Decision
+from ray_reaper.core.gate import Intent
 from ray_reaper.core.plan import Plan
 from ray_reaper.library.plans import DELETE_HEADING, KEEP_HEADING, header_lines, reap_plan_of, verdict_lines
 from ray_reaper.library.settings import as_duration
-from ray_reaper.sweep.single import SingleSweep
 
 _COUNT = click.IntRange(0, 1_000_000)
 
@@ -65,8 +66,9 @@ def command(
     limits = {"maxDeletes": max_deletes, "maxNoHeader": max_no_header}
     target = load_target(flags, {"minAge": min_age, "limits": limits})
     spec, endpoints = target.spec, target.endpoints()
+    mode = Mode.ENFORCE if yes else Mode.DRY_RUN
+    check_authority(target, mode)
     if yes:
-        target.refuse_if_suspended()
         _warn_of_unheeded_fields(target)
 
     async def show(plan: Plan) -> Sequence[Decision]:
@@ -75,8 +77,7 @@ def command(
         problems.warn_of(spec, plan.facts)
         return () if plan.facts.store_pause else plan.due
 
-    mode = Mode.ENFORCE if yes else Mode.DRY_RUN
-    sweep = SingleSweep(target.author("reap-clusters"), mode, show, target.holds)
+    sweep = CommandSweep(target, "reap-clusters", mode, show, Intent.SWEEP)
     deletes = session.run(endpoints, lambda cloud: watch(sweep, cloud, spec))
     plan = sweep.plan
     errors = problems.of_plan(plan, plan.decisions) + deletes.problems
@@ -96,7 +97,7 @@ def command(
         terminal.remark("held", why)
     if pause := plan.facts.store_pause:
         terminal.remark("paused", f"{pause}; nothing is deleted until the pause is removed")
-    refused = held or (yes and pause)
+    refused = held or (yes and pause) or sweep.was_stopped
     leave(deletes.exit, Exit.UNREAD if errors else Exit.DONE, Exit.REFUSED if refused else Exit.DONE)
 
 

@@ -11,10 +11,10 @@ from ray_reaper.api.status import Mode, Outcome
 from ray_reaper.api.values.durations import format_duration, parse_duration
 from ray_reaper.api.values.text import some_of
 from ray_reaper.cli import session
+from ray_reaper.cli.authority import CommandSweep, check_authority
 from ray_reaper.cli.exits import Exit, leave
-from ray_reaper.cli.named.absent import report_absent
 from ray_reaper.cli.named.drain import drain
-from ray_reaper.cli.named.lookup import Wanted, decision_on, tell_apart
+from ray_reaper.cli.named.lookup import Wanted, decision_on, report_absent, tell_apart
 from ray_reaper.cli.named.review import Review, review_for
 from ray_reaper.cli.options import output_option, parsed_by
 from ray_reaper.cli.output import document, problems, terminal
@@ -28,7 +28,6 @@ from ray_reaper.core.evidence.facts import Unread
 from ray_reaper.core.gate import Intent
 from ray_reaper.core.plan import Plan
 from ray_reaper.sweep.services import Cloud
-from ray_reaper.sweep.single import SingleSweep
 
 _DRAIN_TIMEOUT = timedelta(minutes=30)
 
@@ -73,8 +72,7 @@ def command(
     intent = Intent("remove" + (" --drain" if drains else "") + (" --force" if force else ""))
     patience = _DRAIN_TIMEOUT if drain_timeout is None else drain_timeout
     endpoints, mode = target.endpoints(), Mode.ENFORCE if yes else Mode.DRY_RUN
-    if yes:
-        target.refuse_if_suspended()
+    check_authority(target, mode)
     review: Review | str = ""  # or why there is no one cluster to review
     undrained: Outcomes | None = None
 
@@ -91,7 +89,7 @@ def command(
         return [] if review.refusal or undrained else [decision]
 
     async def remove(cloud: Cloud) -> tuple[Plan, Outcomes]:
-        sweep = SingleSweep(target.author(intent), mode, partial(choose, cloud), target.holds, intent)
+        sweep = CommandSweep(target, intent, mode, partial(choose, cloud), intent)
         deletes = await watch(sweep, cloud, target.spec)
         return sweep.plan, undrained or deletes
 

@@ -1,21 +1,30 @@
 """`ray-reaper why`: one cluster's facts, the rules tried on them, and what would change the verdict."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import NoReturn
 
 import click
 
+from ray_reaper.api.policy import PolicySpec
+from ray_reaper.api.status import Mode
+from ray_reaper.api.values.places import ALL_REGIONS, parse_project, parse_region
+from ray_reaper.api.values.times import format_time
 from ray_reaper.cli import session
+from ray_reaper.cli.authority import check_authority
 from ray_reaper.cli.exits import Exit, leave
-from ray_reaper.cli.named.absent import report_absent
 from ray_reaper.cli.named.departures import departure_entry, departure_lines, find_departures
 from ray_reaper.cli.named.explanation import Explanation, explain
-from ray_reaper.cli.named.lookup import Wanted
+from ray_reaper.cli.named.lookup import Wanted, report_absent
 from ray_reaper.cli.options import output_option, parsed_by
 from ray_reaper.cli.output import document, problems, terminal
 from ray_reaper.cli.output.describe import describe_search
 from ray_reaper.cli.output.outcomes import Outcomes, watch_preview
-from ray_reaper.cli.target import Target
-from ray_reaper.cli.target_options import Flags, target_options
+from ray_reaper.cli.output.problems import Problem
+from ray_reaper.cli.output.progress import watch_listing
+from ray_reaper.cli.target import Target, starter_spec
+from ray_reaper.cli.target_options import Flags, Where, target_options
+from ray_reaper.core.history.lines import HistoryLine
 from ray_reaper.core.plan import Plan
 from ray_reaper.sweep.services import Cloud
 
@@ -36,15 +45,68 @@ def command(wanted: Wanted, flags: Flags, output: str) -> None:
       ray-reaper why sf-ray-demand-3f2a9c81d0b4 --policy policy.yaml -o json
     """
     target = wanted.target(flags)
+    check_authority(target, Mode.DRY_RUN)
+    plan, explanations = _look(wanted, target)
+    if explanations:
+        _report(plan, explanations, output)
+    departures, errors = find_departures(wanted, flags.where, target, plan.facts)
+    errors += problems.of_plan(plan, ())
+    spec, facts = plan.spec, plan.facts
+    # A launcher uses a name again in whichever region has room.
+    if departures and not (flags.where.regions or wanted.location):
+        spec = _everywhere(spec, departures)
+        facts = session.run(target.endpoints(), lambda cloud: watch_listing(cloud, spec))
+        errors += [problem for problem in problems.of_listing(facts) if problem not in errors]
+        if regions := tuple(sorted({cluster.region for cluster in wanted.among(facts)})):
+            _report_namesake(wanted, target, regions, departures[0], output)
+    # It is not known to be gone from a place that could not be read.
+    departures = [line for line in departures if (line.project, line.region) not in facts.unread]
+    problems.warn_of(plan.spec, plan.facts)
+    if not departures:
+        report_absent(wanted, plan, errors, output)
+        if not target.store:
+            terminal.remark("note", "with --store, `why` looks in the history for a cluster that is gone")
+        leave(Exit.UNREAD)
+    _report_gone(plan, departures, errors, describe_search(spec, facts), output)
 
+
+def _look(wanted: Wanted, target: Target) -> tuple[Plan, list[Explanation]]:
     async def look(cloud: Cloud) -> tuple[Plan, list[Explanation]]:
         plan = await watch_preview(cloud, target.spec, target.holds)
         return plan, [await explain(cloud, cluster, plan, target) for cluster in wanted.among(plan.facts)]
 
-    plan, explanations = session.run(target.endpoints(), look)
-    problems.warn_of(plan.spec, plan.facts)
+    return session.run(target.endpoints(), look)
+
+
+def _everywhere(spec: PolicySpec, departures: list[HistoryLine]) -> PolicySpec:
+    """Return a spec for listing every region of the projects in which the name has been."""
+    projects, regions = set(), set(spec.regions)
+    for line in departures:
+        with suppress(ValueError):  # anyone may have edited the history, and a region names a host
+            projects.add(spec.project or parse_project(line.project))
+            regions.add(parse_region(line.region))
+    if projects:
+        spec = starter_spec(Where(projects=tuple(sorted(projects)), regions=(ALL_REGIONS,)))
+    return spec.model_copy(update={"written_regions": (ALL_REGIONS, *regions)})
+
+
+def _report_namesake(
+    wanted: Wanted, target: Target, regions: tuple[str, ...], last: HistoryLine, output: str
+) -> NoReturn:
+    """Explain the live cluster as --region would have."""
+    spec = target.spec.model_copy(update={"written_regions": regions})
+    plan, explanations = _look(wanted, replace(target, spec=spec))
     if not explanations:
-        _report_gone(wanted, flags, target, plan, output)
+        report_absent(wanted, plan, problems.of_plan(plan, ()), output)
+        leave(Exit.UNREAD)
+    terminal.remark("note", f"an earlier {wanted.name} went from {last.region} at {format_time(last.time)}")
+    if target.policy_name and (there := ",".join(sorted(set(regions) - set(target.spec.regions)))):
+        terminal.remark("note", f"the policy does not sweep {there}: this is its verdict if it did")
+    _report(plan, explanations, output)
+
+
+def _report(plan: Plan, explanations: list[Explanation], output: str) -> NoReturn:
+    problems.warn_of(plan.spec, plan.facts)
     decisions = [each.decision for each in explanations if each.decision]
     errors = problems.of_plan(plan, decisions)
     if output == "json":
@@ -58,20 +120,14 @@ def command(wanted: Wanted, flags: Flags, output: str) -> None:
     leave(Exit.UNREAD if errors else Exit.DONE)
 
 
-def _report_gone(wanted: Wanted, flags: Flags, target: Target, plan: Plan, output: str) -> NoReturn:
-    departures, errors = find_departures(wanted, flags.where, target, plan.facts)
-    errors += problems.of_plan(plan, ())
-    if not departures:
-        report_absent(wanted, plan, errors, output)
-        if not target.store:
-            terminal.remark("note", "with --store, `why` looks in the history for a cluster that is gone")
-        leave(Exit.UNREAD)
+def _report_gone(
+    plan: Plan, departures: list[HistoryLine], errors: list[Problem], searched: str, output: str
+) -> NoReturn:
     if output == "json":
-        summary = document.summary_of(plan, [], Outcomes(), plan=f"{wanted.name} is gone")
+        summary = document.summary_of(plan, [], Outcomes(), plan=f"{departures[0].name} is gone")
         document.say_document(summary, map(departure_entry, departures), errors)
     else:
         terminal.say("\n\n".join("\n".join(departure_lines(line, plan.facts.now)) for line in departures))
-    # A launcher may have used the name again, somewhere that was not searched.
-    terminal.remark("note", f"no cluster has this name now in {describe_search(plan.spec, plan.facts)}")
+    terminal.remark("note", f"no cluster has this name now in {searched}")
     problems.complain_of(errors)
     leave(Exit.UNREAD if errors else Exit.DONE)

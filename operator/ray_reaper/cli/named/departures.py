@@ -26,12 +26,14 @@ from ray_reaper.store.urls import open_store
 
 _HISTORY_TIMEOUT = 120.0
 _MOST_SHOWN = 5
-# By outcome, the most telling first. A cluster that a dry run saw go has none.
-_HOW_IT_WENT: dict[str | None, str] = {
-    Outcome.REAPED: "deleted, and verified gone at {}",
-    Outcome.STILL_BILLING: "a delete was sent, but had not been verified by {}",
-    Outcome.ALREADY_GONE: "found already gone at {}, when it was to be deleted",
-    None: "not by ray-reaper: a dry run that would have reaped it found it gone at {}",
+_DELETED, _GONE = HistoryEvent.DELETED, HistoryEvent.GONE
+# By event and outcome, the most telling first.
+_HOW_IT_WENT: dict[tuple[HistoryEvent, str | None], str] = {
+    (_DELETED, Outcome.REAPED): "deleted, and verified gone at {}",
+    (_DELETED, Outcome.STILL_BILLING): "a delete was sent, but had not been verified by {}",
+    (_DELETED, Outcome.ALREADY_GONE): "found already gone at {}, when it was to be deleted",
+    (_DELETED, None): "a delete was sent at {}; the cluster is gone now",
+    (_GONE, None): "not by ray-reaper: a dry run that would have reaped it found it gone at {}",
 }
 
 
@@ -47,10 +49,22 @@ def find_departures(
         except CloudError as error:
             errors.append(Problem("store", "", f"its history could not be read: {error}"))
     lines += filter(matches, (line for manifest in target.manifests for line in _recent_deletes(manifest)))
+    told = [line for line in lines if (line.event, line.outcome) in _HOW_IT_WENT]
     best: dict[object, HistoryLine] = {}
-    for line in sorted(lines, key=lambda line: list(_HOW_IT_WENT).index(line.outcome)):
-        best.setdefault((line.project, line.region, line.create_time), line)
+    for line in sorted(told, key=lambda line: list(_HOW_IT_WENT).index((line.event, line.outcome))):
+        if not any(_settles(other, line) for other in lines):
+            best.setdefault(_cluster_of(line), line)
     return sorted(best.values(), key=lambda line: line.time, reverse=True)[:_MOST_SHOWN], errors
+
+
+def _cluster_of(line: HistoryLine) -> object:
+    return line.project, line.region, line.create_time
+
+
+def _settles(later: HistoryLine, sent: HistoryLine) -> bool:
+    """Return whether it is the outcome of a delete that was about to be sent, which may be Spared."""
+    same = (_cluster_of(later), later.event, later.policy) == (_cluster_of(sent), sent.event, sent.policy)
+    return same and sent.outcome is None and later.outcome is not None and later.time >= sent.time
 
 
 def departure_entry(line: HistoryLine) -> dict[str, Any]:
@@ -77,7 +91,7 @@ def departure_lines(line: HistoryLine, now: datetime) -> Iterator[str]:
     when = format_time(line.time) + (f" ({format_duration(now - line.time)} ago)" if line.time < now else "")
     cost = line.hourly_cost and f"about ${line.hourly_cost}/h"
     facts = {
-        "went": _HOW_IT_WENT[line.outcome].format(when),
+        "went": _HOW_IT_WENT[line.event, line.outcome].format(when),
         "policy": line.policy,
         "why": f"{line.reason}: {line.message}",
         "created": line.create_time and format_time(line.create_time),
@@ -100,7 +114,7 @@ def _matcher(wanted: Wanted, where: Where, target: Target, facts: Facts) -> Call
             return False
         # An owner seldom knows the region, so only one that was asked for narrows the search.
         in_region = not where.regions or spec.all_regions or line.region in spec.regions
-        went = line.event in (HistoryEvent.DELETED, HistoryEvent.GONE) and line.outcome in _HOW_IT_WENT
+        went = line.event in (_DELETED, _GONE)
         return line.name == wanted.name and went and in_region and not projects.isdisjoint(names)
 
     return matches
@@ -108,14 +122,10 @@ def _matcher(wanted: Wanted, where: Where, target: Target, facts: Facts) -> Call
 
 def _recent_deletes(manifest: Manifest) -> Iterator[HistoryLine]:
     """Yield status.recentDeletes as history, whose keys they share. A damaged entry is passed over."""
-    status = manifest.body.get("status")
-    entries = status.get("recentDeletes") if isinstance(status, dict) else None
-    for entry in entries if isinstance(entries, list) else ():
-        with suppress(ValueError, TypeError, LookupError, AttributeError):
-            # The first release wrote no project into an entry.
-            project = entry.get("project") or str(manifest.body["spec"]["project"])
-            more = {"version": 1, "event": "deleted", "time": entry["endTime"], "policy": manifest.full_name}
-            yield decode_line(json.dumps(entry | more | {"project": project}).encode())
+    for entry in manifest.status_entries("recentDeletes"):
+        more = {"version": 1, "event": _DELETED, "time": entry.get("endTime"), "policy": manifest.full_name}
+        with suppress(ValueError):
+            yield decode_line(json.dumps(entry | more).encode())
 
 
 def _machines(line: HistoryLine) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Finding the cluster that a person named."""
+"""Finding the cluster that a person named, and saying so when there is none."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,10 @@ from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.section import PolicyError
 from ray_reaper.api.values.places import parse_project, parse_region
 from ray_reaper.api.values.text import quoted
+from ray_reaper.cli.output import document, problems, terminal
+from ray_reaper.cli.output.describe import describe_search
+from ray_reaper.cli.output.outcomes import Outcomes
+from ray_reaper.cli.output.problems import Problem
 from ray_reaper.cli.target import Target, load_target
 from ray_reaper.cli.target_options import Flags, Where
 from ray_reaper.core.cluster import Location, RayCluster
@@ -47,7 +51,7 @@ class Wanted:
 
     def target(self, flags: Flags) -> Target:
         """Return the target. A full name fills in what no flag, file or project variable gives."""
-        if flags.policy is None:
+        if not flags.policies:
             where = self.filled_in(flags.where)
             if read_environment().project_id:
                 # The registry is SF_PROJECT_ID's, and must not judge a cluster of another project.
@@ -91,3 +95,25 @@ def tell_apart(namesakes: Sequence[RayCluster], where: Where) -> tuple[str, str]
     flags = "--project" if len(projects) == len(places) else "--project and --region"
     rest = f" and {len(places) - 10:,} more" if len(places) > 10 else ""
     return " and ".join("/".join(place) for place in places[:10]) + rest, flags + where.narrowing_hint
+
+
+def report_absent(wanted: Wanted, plan: Plan, errors: list[Problem], output: str) -> None:
+    """Say where the cluster was looked for, what is near its name, and where its audit line would be."""
+    spec, facts = plan.spec, plan.facts
+    of_project = f" of project {wanted.location.project}" if wanted.location else ""
+    absent = f"no cluster {wanted.name}{of_project} in {describe_search(spec, facts)}"
+    near = wanted.near_names(facts.resources)
+    message = absent + (f"; did you mean {' or '.join(near)}?" if near else "")
+    problems.complain_of(errors)
+    # If nothing could be read, nothing is known to be absent.
+    if not errors or problems.any_was_read(facts):
+        terminal.complain(message)
+        terminal.remark(
+            "note",
+            "if ray-reaper deleted it, the audit line is in the log of the operator or command that did; "
+            f'in Cloud Logging: jsonPayload.event="delete.ended" jsonPayload.resourceName:"{wanted.name}"',
+        )
+        sources = ["projects"] if spec.scope else plan.regions_read
+        errors = errors + [Problem(source, spec.project or "", message) for source in sources]
+    if output == "json":
+        document.say_document(document.summary_of(plan, [], Outcomes(), plan=absent), [], errors)
