@@ -131,7 +131,7 @@ def _spec(settings: SettingsLike | None, regions: Sequence[str] | None, min_age_
     registry: dict[str, object] = {"dataset": settings.registry_dataset_id}
     # A launcher's own settings class need not have this field.
     if (ignored := getattr(settings, "ignored_job_statuses", None)) is not None:
-        registry["ignoredJobStatuses"] = [ignored] if isinstance(ignored, str) else list(ignored)
+        registry["ignoredJobStatuses"] = [ignored] if ignored and isinstance(ignored, str) else list(ignored)
     regions = regions or [settings.region]
     names = regions.split(",") if isinstance(regions, str) else list(regions)
     raw = {"project": settings.project_id, "regions": names, "registry": registry}
