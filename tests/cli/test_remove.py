@@ -39,7 +39,7 @@ def test_a_cluster_that_the_rules_keep_is_refused(cli, launches, dashboard):
 def test_work_on_ray_refuses_although_the_policy_has_no_idle_ttl(cli, launches, dashboard):
     result = cli("remove", launches.finished(dashboard=dashboard(jobs=[job()]).url), "--yes")
     assert (result.exit_code, launches.vertex.deletes) == (3, [])
-    assert "Ray is busy" in result.stderr
+    assert "(Busy)" in result.stderr and "--drain" in result.stderr and "Ray is busy: job" in result.stdout
 
 
 @pytest.mark.parametrize("flags", [[], ["--drain"], ["--drain", "--force"]])
