@@ -60,6 +60,12 @@ def test_dollars_stop_at_the_end_of_the_period():
     assert tallied(WOULD, marks=[(POLICY, 0, 5000)]).total.avoidable.amount == 2 * (31 * 24 - 10)
 
 
+def test_only_lines_from_within_the_period_add_to_its_figures():
+    hours = {"before": -0.01, "first": 0, "last": 31 * 24 - 0.01, "after": 31 * 24}
+    tally = tallied(*(line("deleted", name, hour, project=name) for name, hour in hours.items()))
+    assert set(tally.rows) == {"first", "last"}
+
+
 def test_without_a_mark_no_dollar_is_assumed():
     total = tallied(WOULD, marks=[]).total
     assert (total.would_have_reaped, total.unended, total.avoidable.amount) == (1, 1, 0)

@@ -55,11 +55,11 @@ def test_only_the_period_is_listed_and_read(store, monkeypatch):
     assert [info.key.split("/")[1] for page in listed for info in page] == ["2025-03-01", "2025-03-31"]
 
 
-def test_a_period_may_start_and_end_within_days_of_different_years(store, monkeypatch):
+def test_whole_days_are_read_of_a_period_that_spans_two_years(store, monkeypatch):
     monkeypatch.setattr(reader, "_PAGE", 2)
     hours = {"a": -2400, "b": -2399, "c": -50, "d": 0, "e": 30, "f": 31, "g": 60, "h": 90, "i": 120}
     put_lines(store, *(line("deleted", name, hour) for name, hour in hours.items()))
-    assert read(store, Period(at(-2399), at(31))) == (list("bcde"), [])
+    assert read(store, Period(at(-2399), at(31))) == (list("abcdef"), [])
 
 
 def test_a_damaged_line_is_named_and_its_neighbours_are_read(store):

@@ -115,14 +115,15 @@ class Tally:
         self.total = Figures()
         self.unverified = 0  # clusters that were sent a delete, and never seen to go
         self.trials: dict[TrialId, int] = {}
-        self._end, self._row_of = period.end.timestamp(), grouping.row_of
+        self._start, self._end = period.start.timestamp(), period.end.timestamp()
+        self._row_of = grouping.row_of
 
     def digests(self, lines: Iterable[HistoryLine]) -> Iterator[Digest]:
         for line in lines:
             kind, time = _KINDS.get((line.event, line.outcome)), line.time.timestamp()
             if kind is not None and time >= self._end:
                 kind = _KINDS_AFTER_PERIOD.get(kind)
-            if kind is None:
+            if kind is None or time < self._start:
                 continue
             trial = line.policy, line.trial_since
             yield (
@@ -139,14 +140,13 @@ class Tally:
     def count(self, digests: Iterable[Digest], marks: Mapping[TrialId, TrialMark]) -> None:
         numbered = {self.trials[trial]: mark for trial, mark in marks.items()}
         for _, of_cluster in groupby(digests, itemgetter(0)):
-            life = list(of_cluster)
-            self._count_cluster(life, numbered)
-            self.unverified += _is_unverified(life)
+            self._count_cluster(of_cluster, numbered)
 
     def _count_cluster(self, digests: Iterable[Digest], marks: Mapping[int, TrialMark]) -> None:
         spells: dict[int, Spell] = {}  # by trial
         used: list[str] = []  # the keys under which it was used again
         reaped: Deletion | None = None
+        tries: list[tuple[float, int]] = []  # the time and kind of each other line about a delete
         went = False
         for cluster, time, kind, trial, key, price, last_seen, billed in digests:
             cost = float(price) if price else None
@@ -170,6 +170,10 @@ class Tally:
                     if billed and trial in spells:
                         spells[trial].settle(float(billed), last_seen, self._end)
                 went = True
+            else:
+                tries.append((time, kind))
+        if tries and not went:
+            self.unverified += _is_unverified(tries)
 
         every = list(spells.values())
         self.total.add(reaped, every, bool(used), went)
@@ -179,16 +183,13 @@ class Tally:
             self.rows[key].add(reaped if reaped and reaped.key == key else None, own, key in used, went)
 
 
-def _is_unverified(life: Sequence[Digest]) -> bool:
-    """Whether a delete may have been sent to this cluster, and nobody has seen it gone."""
-    kinds = {digest[2] for digest in life}
-    if not kinds.isdisjoint((_GONE, _FOUND_GONE, _REAPED)):
-        return False
+def _is_unverified(tries: Sequence[tuple[float, int]]) -> bool:
+    """Whether a delete may have been sent, and no later try found the cluster gone."""
+    kinds, sent = {kind for _, kind in tries}, 0
     # Spared takes back only the delete that was about to be sent, and not an earlier one.
-    sent = 0
-    for _, kind in dict.fromkeys(digest[1:3] for digest in life):
+    for _, kind in dict.fromkeys(tries):
         sent = max(sent + (kind == _SENT) - (kind == _SPARED), 0)
-    return sent > 0 or _STILL_BILLING in kinds
+    return _FOUND_GONE not in kinds and (sent > 0 or _STILL_BILLING in kinds)
 
 
 def _billed(spells: Sequence[Spell]) -> float | None:

@@ -56,18 +56,17 @@ class HistoryReader:
         self._at_once = _AT_ONCE if is_bucket(store.url) else 1
 
     def lines_in(self, period: Period, progress: Callable[[str, int], None]) -> Iterator[HistoryLine]:
-        """Yield repeated lines too. `progress` is told each object's key, and the lines so far."""
+        """Yield every line of each day that the period touches. `progress` gets each key, and the count."""
         first, last = layout.day_folder(period.start), layout.day_folder(period.end - timedelta.resolution)
         month = first[: -len("DD/")]
         prefix = month if last.startswith(month) else layout.HISTORY
-        start, end, count = period.start.timestamp(), period.end.timestamp(), 0
+        count = 0
         # "~" sorts after every name in the last day's folder.
         for key, data in self._contents(self._listed(prefix, after=first, until=f"{last}~")):
             progress(key, count)
             for line in self._decoded(key, data):
-                if start <= line.time.timestamp() < end:
-                    count += 1
-                    yield line
+                count += 1
+                yield line
 
     def lines_naming(self, name: str) -> Iterator[HistoryLine]:
         listed = (info for info in self._listed(layout.HISTORY) if layout.may_name(info.key, name))
@@ -112,8 +111,8 @@ class HistoryReader:
     def _read(self, info: ObjectInfo, most_bytes: int) -> bytes | CloudError:
         try:
             try:
-                return self._call(partial(self._store.read, info, most_bytes))
-            except ObjectChangedError:
+                return self._store.read(info, most_bytes, self._timeout())
+            except (ObjectChangedError, TransientError):
                 found = self._call(partial(fetch, self._store, info.key, most_bytes))
                 return found[1] if found else b""  # a lifecycle rule can remove it at any time
         except CloudError as error:
