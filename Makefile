@@ -16,7 +16,7 @@ INSTALL := $(UV) pip install --quiet --python $(BIN)/python --no-deps --build-co
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test quick lowest launchers lint format generate image bench soak mutate fuzz lock
+.PHONY: help setup demo test quick lowest launchers terraform lint format generate image bench soak mutate fuzz lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -58,6 +58,9 @@ lowest: setup ## Install the lowest versions that the package allows, and run it
 
 launchers: setup ## Install beside each set of pins in requirements/launchers/, and run there
 	@$(WITH_MIRROR) $(BIN)/pytest tests/installs --installs -k 'not lowest'
+
+terraform: setup ## Validate and test the Terraform module, with OpenTofu and a mocked Google
+	$(BIN)/pytest tests/terraform $(ARGS)
 
 soak: setup ## Run the safety simulation for 100,000 sweeps, then with each planted bug
 	$(BIN)/python -m tests.simulation.soak $(ARGS)

@@ -38,6 +38,7 @@ _TOOLS = {
     # conda-forge's prometheus package holds the server alone.
     "promtool": _Tool(None, ("2", "3")),
     "actionlint": _Tool(("actionlint", "1.7.12"), ("1.7",)),
+    "tofu": _Tool(("opentofu", "1.11.5"), ("1.11",), ("version",)),
     "bwrap": _Tool(("bubblewrap", "0.11.1"), ("0.8", "0.9", "0.10", "0.11")),
 }
 # kubernetes-server depends on this, for the kubelet.
@@ -104,7 +105,18 @@ def _is_suitable(program: str, wanted: _Tool) -> bool:
     return any(version[0].startswith(f"{series}.") for series in wanted.suitable)
 
 
+def conda_package(package: str, version: str) -> Path:
+    """The prefix of a package that is not a program, which is installed in the cache the first time."""
+    return cached(f"{package}-{version}", partial(_install_package, package, version))
+
+
 def _install(name: str, package: str, version: str, prefix: Path) -> None:
+    _install_package(package, version, prefix)
+    if not (prefix / "bin" / name).exists():
+        raise FileNotFoundError(f"{package} {version} has no {name} on this platform")
+
+
+def _install_package(package: str, version: str, prefix: Path) -> None:
     import rattler
 
     with _MAKING_GATEWAY:
@@ -123,8 +135,6 @@ def _install(name: str, package: str, version: str, prefix: Path) -> None:
     # On another thread, since the caller's may already be running an event loop.
     with ThreadPoolExecutor(1) as thread:
         thread.submit(asyncio.run, install()).result()
-    if not (prefix / "bin" / name).exists():
-        raise FileNotFoundError(f"{package} {version} has no {name} on this platform")
 
 
 @cache
