@@ -6,6 +6,7 @@ It reads an action and its arguments, does it, answers "done", and exits when th
 import socket
 import sys
 import threading
+from contextlib import suppress
 
 import ray
 
@@ -53,6 +54,28 @@ def deploy_app(name):
             return "ok"
 
     serve.run(Model.bind(), name=name, route_prefix=f"/{name}")
+
+
+def deploy_app_scaled_to_zero(name):
+    from ray import serve
+
+    @serve.deployment(autoscaling_config={"min_replicas": 0, "initial_replicas": 0, "max_replicas": 1})
+    class Model:
+        pass
+
+    serve.run(Model.bind(), name=name, route_prefix=f"/{name}")
+
+
+def deploy_app_that_fails(name):
+    from ray import serve
+
+    @serve.deployment(ray_actor_options={"num_cpus": 0})
+    class Model:
+        def __init__(self):
+            raise FileNotFoundError("weights.pt")
+
+    with suppress(RuntimeError):
+        serve.run(Model.bind(), name=name, route_prefix=f"/{name}")
 
 
 def delete_app(name):

@@ -18,13 +18,14 @@ from tempfile import TemporaryDirectory
 
 from ray_reaper.sandbox.process import Child, SandboxError
 from tests.support.dashboard import ACTORS, JOBS, SERVE
+from tests.support.ray_namespace import CLIENT_PORT
 from tests.support.socket_bridge import bridging, unix_connection
 from tests.support.wait import wait_for
 
 LIVE_ACTORS = f"{ACTORS}?detail=1&filter_keys=state&filter_predicates=%3D&filter_values=ALIVE"
 
-# Where this Ray cuts its list of actors. The usual 10,000 would take minutes to reach.
-ACTORS_CUT_AT = 30
+# Where this Ray cuts its lists of actors and of tasks. The usual 10,000 would take minutes to reach.
+CUT_AT = 30
 
 _TIMEOUT = 180
 # Ray 2.47 answers 500 to a request that has no User-Agent.
@@ -88,16 +89,26 @@ class RayHead:
         self._wait_for_no_actor(lambda actor: actor["name"].endswith(job))
 
     def connect_driver(self) -> None:
-        """Connect as a notebook does, and stay connected."""
+        """Connect as a script on the head node does, and stay connected."""
         self._drivers.append(self._start_driver("connect"))
         self._wait_for_drivers()
 
     def disconnect_driver(self) -> None:
         self._end_driver(self._drivers.pop())
 
-    def deploy_app(self, name: str = "model") -> None:
+    def open_notebook(self) -> None:
+        """Connect through Ray Client. `disconnect_driver` closes it."""
+        self._drivers.append(unix_connection(self._folder / "notebook.sock"))
+        self.run_cell(f"connect ray://127.0.0.1:{CLIENT_PORT}")
+        self._wait_for_drivers()
+
+    def run_cell(self, cell: str) -> None:
+        """Call a function of ray_notebook.py in the notebook that was opened last."""
+        self._tell(self._drivers[-1], cell)
+
+    def deploy_app(self, name: str = "model", action: str = "deploy_app") -> None:
         """Deploy a Serve application from a driver that then exits."""
-        self._drive(f"deploy_app {name}")
+        self._drive(f"{action} {name}")
         wait_for(lambda: name in self.applications(), "the application to appear", _TIMEOUT)
 
     def delete_app(self, name: str = "model") -> None:
@@ -105,6 +116,11 @@ class RayHead:
         self._drive(f"delete_app {name}")
         wait_for(lambda: name not in self.applications(), "the application to go", _TIMEOUT)
         self._wait_for_no_actor(lambda actor: actor["class_name"].startswith(f"ServeReplica:{name}:"))
+
+    def delete_apps_through_the_dashboard(self) -> None:
+        """Shut Serve down with no driver, whose end would be a later sign of life."""
+        self._request("DELETE", SERVE)
+        self._wait_for_no_actor(lambda actor: actor["ray_namespace"] == "serve")
 
     def shut_down_serve(self) -> None:
         self._drive("shut_down_serve")
@@ -148,12 +164,19 @@ class RayHead:
 
     def _start_driver(self, action: str) -> socket.socket:
         driver = unix_connection(self._folder / "driver.sock")
+        try:
+            self._tell(driver, action)
+        except SandboxError:
+            driver.close()
+            raise
+        return driver
+
+    def _tell(self, driver: socket.socket, action: str) -> None:
         driver.settimeout(_TIMEOUT)
         driver.sendall(f"{action}\n".encode())
         with suppress(TimeoutError):
             if driver.recv(16):
-                return driver
-        driver.close()
+                return
         raise self._child.error(f"could not {action}")
 
     def _end_driver(self, driver: socket.socket) -> None:
@@ -178,7 +201,7 @@ class RayHead:
             content = reply.read()
         if reply.status != 200:
             raise OSError(f"{method} {path} answered {reply.status}: {content[:1000]!r}")
-        return json.loads(content)
+        return json.loads(content or b"null")
 
     def _environment(self) -> dict[str, str]:
         inherited = ("PATH", "LD_LIBRARY_PATH", "GOOGLE_APPLICATION_CREDENTIALS", "NO_GCE_CHECK")
@@ -187,7 +210,10 @@ class RayHead:
             "TMPDIR": str(self._folder),
             "PYTHONPATH": str(Path(__file__).parents[2]),
             "RAY_AUTH_MODE": "disabled",
-            "RAY_MAX_LIMIT_FROM_DATA_SOURCE": str(ACTORS_CUT_AT),
+            "RAY_MAX_LIMIT_FROM_DATA_SOURCE": str(CUT_AT),
+            # So that the tests wait less: resources are reported every 5 s, and a replica gets three tries.
+            "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+            "MAX_DEPLOYMENT_CONSTRUCTOR_RETRY_COUNT": "1",
             "RAY_USAGE_STATS_ENABLED": "0",
             # One machine only, which makes 127.0.0.1 the node's address on Linux too.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

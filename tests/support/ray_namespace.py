@@ -1,4 +1,4 @@
-"""What runs inside `RayHead`'s namespaces: Ray itself, and two Unix sockets that lead in from outside."""
+"""What runs inside `RayHead`'s namespaces: Ray itself, and the Unix sockets that lead in from outside."""
 
 import fcntl
 import socket
@@ -13,6 +13,7 @@ from tests.support.socket_bridge import accepting, bridging, unix_listener
 # The namespace is ours alone, so fixed ports are free.
 GCS_PORT = 6379
 DASHBOARD_PORT = 8265
+CLIENT_PORT = 10001
 
 _SIOCGIFFLAGS, _SIOCSIFFLAGS, _IFF_UP = 0x8913, 0x8914, 0x1
 _IFREQ = struct.Struct("16sH22x")
@@ -35,6 +36,10 @@ def run_driver(connection: socket.socket) -> None:
     subprocess.run(driver, stdin=connection, stdout=sys.stderr)
 
 
+def run_notebook(connection: socket.socket) -> None:
+    subprocess.run([sys.executable, "-m", "tests.support.ray_notebook"], stdin=connection, stdout=sys.stderr)
+
+
 def main(folder: Path) -> None:
     bring_up_loopback_alone()
     # Without --include-dashboard it starts too. With it, Ray gives up if that takes a busy machine 20 s.
@@ -43,6 +48,7 @@ def main(folder: Path) -> None:
         "port": GCS_PORT,
         "dashboard-host": "127.0.0.1",
         "dashboard-port": DASHBOARD_PORT,
+        "ray-client-server-port": CLIENT_PORT,
         "num-cpus": 1,
         "num-gpus": 0,
         "object-store-memory": 80 * 2**20,
@@ -56,6 +62,7 @@ def main(folder: Path) -> None:
 
     with (
         accepting(unix_listener(folder / "driver.sock"), run_driver),
+        accepting(unix_listener(folder / "notebook.sock"), run_notebook),
         bridging(unix_listener(folder / "dashboard.sock"), dashboard),
     ):
         while not (folder / "stop").exists():
