@@ -64,6 +64,9 @@ class VirtualLoop(asyncio.AbstractEventLoop):
     def call_later(self, delay, callback, *arguments, context=None):
         return self.call_at(self._now + delay, callback, *arguments, context=context)
 
+    async def run_in_executor(self, executor, call, *arguments):
+        return call(*arguments)
+
     def run_until_complete(self, coroutine):
         task, ready, timers = self.create_task(coroutine), self._ready, self._timers
         asyncio._set_running_loop(self)

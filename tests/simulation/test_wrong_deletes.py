@@ -126,7 +126,6 @@ def test_the_record_of_a_delete_for_max_age_names_the_work_that_it_ended(sim):
     assert "job is running" in sim.status_of(POLICY)["recentDeletes"][0]["message"]
 
 
-@unmended("a status does not name the operator's store")
 def test_a_command_that_is_piped_a_status_heeds_the_keeps_in_the_operators_store(sim):
     sim.do(sim.world.keep, cluster := finished(sim), DAY)
     sim.do(sim.apply, POLICY, Orders())
@@ -135,7 +134,15 @@ def test_a_command_that_is_piped_a_status_heeds_the_keeps_in_the_operators_store
     assert cluster.is_up
 
 
-@unmended("a command does not read the status's mode")
+@unmended("the operator does not name its store in a status, so the command refuses")
+def test_a_command_that_is_piped_a_status_deletes_with_the_operators_store(sim):
+    cluster = finished(sim)
+    sim.do(sim.apply, POLICY, Orders(dry_run=True))
+    sim.wait(100)
+    assert commands.reap_clusters(sim, POLICY, given_the_store=False) == 0
+    assert cluster.gone
+
+
 def test_a_command_that_is_piped_a_status_heeds_the_emergency_stop(sim):
     cluster = finished(sim)
     sim.do(sim.set_pause, True)
@@ -163,7 +170,6 @@ def write_policy(sim, desk, path, orders):
     return ["--policy", str(path)]
 
 
-@unmended("only the last file is read")
 def test_the_holds_of_every_policy_file_bind(sim, tmp_path):
     cluster = finished(sim)
     sim.world.desks.append(desk := Desk())
@@ -174,7 +180,6 @@ def test_the_holds_of_every_policy_file_bind(sim, tmp_path):
     assert cluster.is_up
 
 
-@unmended("the files are read only once")
 def test_a_hold_that_is_added_to_the_file_during_a_drain_binds(sim, tmp_path):
     cluster, path = finished(sim), tmp_path / "p.yaml"
     sim.world.desks.append(desk := Desk())
@@ -194,7 +199,6 @@ def test_a_folders_number_excludes_all_beneath_it(sim):
     assert (excluded.gone, included.gone) == (False, True)
 
 
-@unmended("a keep replaces the last")
 def test_a_short_keep_does_not_cut_a_long_one_short(sim):
     cluster = finished(sim)
     assert [commands.keep(sim, cluster, seconds) for seconds in (1400, 100)] == [0, 0]

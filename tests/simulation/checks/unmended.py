@@ -22,14 +22,11 @@ def a_record_is_lost_while_its_cluster_is_not_selected(invariant, delete, world)
 
 def a_brake_binds_only_its_own_sweeper(invariant, delete, world):
     """Holds and the emergency stop are not copied to the store."""
-    desks = [desk for desk in world.desks if desk is not delete.process.desk]
+    own = delete.process.desk or delete.process.errand.handed
+    desks = [desk for desk in world.desks if desk is not own]
     if invariant == "was paused":
         return any(desk.paused_since(now()) for desk in desks)
     return invariant == "was protected" and any(desk.held_since(delete.cluster, now()) for desk in desks)
-
-
-def a_command_does_not_take_the_store_from_a_status(invariant, delete, world):
-    return invariant in ("was protected", "was paused") and not delete.process.has_store
 
 
 def a_reboot_a_growth_or_a_future_end_is_no_sign_of_life(invariant, delete, world):
@@ -46,7 +43,6 @@ UNMENDED = (
     a_record_is_not_shared,
     a_record_is_lost_while_its_cluster_is_not_selected,
     a_brake_binds_only_its_own_sweeper,
-    a_command_does_not_take_the_store_from_a_status,
     a_reboot_a_growth_or_a_future_end_is_no_sign_of_life,
     a_lease_lapses_while_the_store_refuses_writes,
 )
