@@ -351,11 +351,11 @@ async def test_jobs_are_asked_for_once_and_after_all_other_work(ask, dashboard):
 async def test_jobs_are_asked_for_again_after_a_route_that_was_late(ask, dashboard, monkeypatch):
     ray, fetch, jobs_read = dashboard(), adapter.fetch, asyncio.Event()
 
-    async def serve_after_jobs(session, base, headers, route, reading):
+    async def serve_after_jobs(session, base, headers, route, reading, parsing):
         if route.path == SERVE:
             await jobs_read.wait()
             ray.jobs.append(driver())
-        await fetch(session, base, headers, route, reading)
+        await fetch(session, base, headers, route, reading, parsing)
         if route.path == JOBS:
             jobs_read.set()
 
@@ -367,8 +367,8 @@ async def test_jobs_are_asked_for_again_after_a_route_that_was_late(ask, dashboa
 async def test_a_deadline_between_two_requests_is_not_idle(ask, dashboard, monkeypatch):
     fetch = adapter.fetch
 
-    async def pause_after_actors(session, base, headers, route, reading):
-        await fetch(session, base, headers, route, reading)
+    async def pause_after_actors(session, base, headers, route, reading, parsing):
+        await fetch(session, base, headers, route, reading, parsing)
         await asyncio.sleep(FOR_EVER if route.path == ACTORS else 0)
 
     monkeypatch.setattr(adapter, "fetch", pause_after_actors)

@@ -66,7 +66,7 @@ async def test_a_dashboard_gets_a_token_that_is_refreshed_when_it_runs_out(token
     token_replies += [token("first", seconds=1), token("second")]
     client, sent = DashboardClient(GoogleIdentity(), emulated=False), []
 
-    async def record(session, base, headers, route, reading):
+    async def record(session, base, headers, route, reading, parsing):
         sent.append((base, headers["Authorization"]))
 
     monkeypatch.setattr("ray_reaper.cloud.ray.dashboard.fetch", record)

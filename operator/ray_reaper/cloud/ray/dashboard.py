@@ -24,6 +24,7 @@ class DashboardClient:
         self._identity = identity
         self._emulated = emulated
         self._task_ends = TaskEnds()
+        self._parsing = asyncio.Lock()
 
     async def ask(self, cluster: RayCluster, timeout: float) -> Activity:
         """Return Busy, Connected, Idle, Unclear or Silent within `timeout` seconds, for all routes."""
@@ -42,7 +43,7 @@ class DashboardClient:
         except TimeoutError:
             return Unclear(f"no Google token came in {timeout:g}s", "check the network path to Google")
         async with session:
-            get = partial(fetch, session, base, headers)
+            get = partial(fetch, session, base, headers, parsing=self._parsing)
             return await Probe(cluster.identity, get, self._task_ends, began, timeout).run()
 
     async def _headers(self) -> dict[str, str]:

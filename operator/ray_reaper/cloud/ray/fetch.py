@@ -32,7 +32,12 @@ _FIXES = {
 
 
 async def fetch(
-    session: aiohttp.ClientSession, base: str, headers: Mapping[str, str], route: Route, reading: Reading
+    session: aiohttp.ClientSession,
+    base: str,
+    headers: Mapping[str, str],
+    route: Route,
+    reading: Reading,
+    parsing: asyncio.Lock,
 ) -> None:
     """Fill in `reading`. If this is cancelled, it stays unfinished and keeps the work that it has seen."""
     url = base + route.path + route.query
@@ -40,7 +45,7 @@ async def fetch(
         async with session.get(url, headers=headers, allow_redirects=False) as response:
             reading.status = response.status
             if response.status == 200:
-                await _read(response, route, reading)
+                await _read(response, route, reading, parsing)
             elif response.status not in route.absent_with:
                 await _note_status(response, reading)
     except (aiohttp.ClientError, OSError) as error:
@@ -64,7 +69,9 @@ async def _note_status(response: aiohttp.ClientResponse, reading: Reading) -> No
         reading.heard = await response.content.read(len(_RAYS_ERROR)) == _RAYS_ERROR
 
 
-async def _read(response: aiohttp.ClientResponse, route: Route, reading: Reading) -> None:
+async def _read(
+    response: aiohttp.ClientResponse, route: Route, reading: Reading, parsing: asyncio.Lock
+) -> None:
     reading.heard = True
     outermost = dict if route.records_at else route.records_in
     slices = _Gzip().slices if response.headers.get("Content-Encoding") == "gzip" else _slices
@@ -74,8 +81,10 @@ async def _read(response: aiohttp.ClientResponse, route: Route, reading: Reading
             # All that has come, at once: aiohttp drops what it still holds when a connection is cut.
             while arrived := await response.content.readany():
                 for text in slices(arrived):
-                    parser.feed(text)
-                    await asyncio.sleep(0)
+                    # One slice in each turn of the event loop, however many long replies are arriving.
+                    async with parsing:
+                        parser.feed(text)
+                        await asyncio.sleep(0)
             parser.finish()
         except MalformedError as error:
             if parser.outermost is outermost:
