@@ -55,6 +55,10 @@ rules:
   - apiGroups: [rayreaper.dev]
     resources: [rayreappolicies/status]
     verbs: [update]
+  # No delete: Kubernetes removes a state along with the policy that owns it.
+  - apiGroups: [rayreaper.dev]
+    resources: [rayreapstates]
+    verbs: [get, create, update]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

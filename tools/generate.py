@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from ray_reaper.api.crd import build_crd
+from ray_reaper.api.crd import build_crds
 from ray_reaper.sandbox.tools import tool
 from tools.reference import policy_page
 
@@ -19,7 +19,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def crd_yaml() -> str:
-    return yaml.dump(build_crd(), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+    return yaml.dump_all(build_crds(), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
 
 
 def operator_yaml() -> str:

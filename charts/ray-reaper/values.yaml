@@ -23,6 +23,7 @@ google:
 
 # Where leases, keeps and the history are kept: gs://BUCKET or gs://BUCKET/PREFIX. Run
 # `ray-reaper init-store` on it first, because a store that cannot be read keeps every cluster.
+# So does one that is left out after it has been set: to do without it, set it to none.
 store: ""
 
 # A ConfigMap in the release's namespace with the PEM certificates of a private CA, such as a proxy's.

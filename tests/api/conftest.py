@@ -6,7 +6,7 @@ import urllib.request
 import pytest
 import yaml
 
-from ray_reaper.api.crd import build_crd
+from ray_reaper.api.crd import build_crds
 from tests.support.scene import raw_spec
 from tests.support.wait import wait_for
 
@@ -15,7 +15,7 @@ from tests.support.wait import wait_for
 def submit(control_plane):
     """Return the spec as the real API server would store it, or None if it refuses."""
     # Under a group of its own, so that the tests which install the real CRD find the cluster as they left it.
-    crd = json.dumps(build_crd()).replace("rayreaper.dev", "schema.test").replace('"rrp"', '"rrptest"')
+    crd = json.dumps(build_crds()[0]).replace("rayreaper.dev", "schema.test").replace('"rrp"', '"rrptest"')
     control_plane.kubectl("apply", "-f", "-", stdin=crd)
     config = yaml.safe_load(control_plane.kubeconfig.read_text())
     context = ssl.create_default_context(cafile=config["clusters"][0]["cluster"]["certificate-authority"])

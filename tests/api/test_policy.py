@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ray_reaper.api.crd import build_crd
+from ray_reaper.api.crd import build_crds
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.section import PolicyError
 from ray_reaper.api.selector import Selection
@@ -262,7 +262,7 @@ def test_every_field_is_explained():
             yield from [] if field.get("description") else [name]
             yield from unexplained(field.get("items", field))
 
-    root = build_crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+    root = build_crds()[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
     assert root["spec"]["properties"] and root["status"]["properties"]
     assert [*unexplained(root["spec"]), *unexplained(root["status"])] == []
 

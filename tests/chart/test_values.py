@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from ray_reaper._version import __version__
-from ray_reaper.api.crd import build_crd
+from ray_reaper.api.crd import build_crds
 from ray_reaper.sandbox.chart import chart_path
 from ray_reaper.sandbox.tools import tool
 
@@ -53,7 +53,7 @@ def test_defaults_watch_one_namespace_and_need_no_other_crd(render):
 
 
 def test_crd_comes_through_the_template_unchanged(render):
-    assert render()[CRD]["spec"] == build_crd()["spec"]
+    assert render()[CRD]["spec"] == build_crds()[0]["spec"]
 
 
 def test_crd_can_be_left_out_or_let_go(render):

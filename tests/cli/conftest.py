@@ -65,7 +65,7 @@ def policy(tmp_path, request):
 @pytest.fixture
 def after_plan(monkeypatch):
     """Call it with what must happen between a command's plan and its second look."""
-    from ray_reaper.sweep.single import SingleSweep
+    from ray_reaper.backends.none import SingleSweep
 
     def arrange(action, record=SingleSweep.record):
         async def record_and_act(self, plan):

@@ -4,7 +4,7 @@ from asyncio import sleep
 
 import pytest
 
-from ray_reaper.controller.kube.api import KubeError
+from ray_reaper.backends.kube.api import KubeError
 from ray_reaper.controller.manager import RESYNC_EVERY
 from tests.support.operator_checks import condition, reaped_total, reasons
 from tests.support.operator_rig import PAUSE, POLICY

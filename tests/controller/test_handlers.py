@@ -11,11 +11,11 @@ from http.client import HTTPConnection
 import pytest
 
 from ray_reaper.api.policy import API_VERSION, GROUP, KIND, PLURAL, VERSION
+from ray_reaper.backends.kube.tenants import Tenants
 from ray_reaper.controller import handlers
 from ray_reaper.controller.http import health
 from ray_reaper.controller.kube.login import OperatorError
 from ray_reaper.controller.manager import Manager, OperatorConfig
-from ray_reaper.controller.tenants import Tenants
 from ray_reaper.sandbox.process import free_ports
 from ray_reaper.sweep.endpoints import Endpoints
 from tests.support.http_server import Reply, serving

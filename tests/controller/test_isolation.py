@@ -4,8 +4,8 @@ from asyncio import sleep
 
 import pytest
 
+from ray_reaper.backends.kube.api import KubeError
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.controller.kube.api import KubeError
 from ray_reaper.core.evidence.activity import Busy
 from tests.support.operator_checks import condition, conditions_of, reaped_total, reasons
 from tests.support.scene import cluster

@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 
 import pytest
-
-from ray_reaper.cloud.errors import CloudError, UnansweredError
 from ray_reaper.controller.standalone import calls
-from ray_reaper.controller.standalone.lock import LOCK_SECONDS, PolicyLock
+
+from ray_reaper.backends.store.lock import LOCK_SECONDS, PolicyLock
+from ray_reaper.cloud.errors import CloudError, UnansweredError
 from tests.support.scene import NOW
 
 pytestmark = pytest.mark.looptime

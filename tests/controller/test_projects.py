@@ -5,10 +5,10 @@ import shlex
 from asyncio import sleep
 
 import pytest
+from ray_reaper.controller.status.codec import write_status
 
 from ray_reaper.api.status import Entry, PolicyStatus, StoredMemory
 from ray_reaper.cloud.errors import ApiDisabledError, CloudError, DeniedError
-from ray_reaper.controller.status.codec import write_status
 from ray_reaper.core.cluster import Location
 from ray_reaper.core.evidence.facts import Coverage, Facts
 from ray_reaper.core.evidence.failure import Failure

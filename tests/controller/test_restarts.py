@@ -5,8 +5,8 @@ from copy import deepcopy
 
 import pytest
 
+from ray_reaper.backends.kube.api import KubeError
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.controller.kube.api import KubeError
 from ray_reaper.core.evidence.activity import Busy
 from tests.support.operator_checks import condition, reaped_total, reasons
 from tests.support.operator_rig import POLICY, Rig

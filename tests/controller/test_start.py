@@ -11,9 +11,9 @@ import pytest
 from click.testing import CliRunner
 from kubernetes.aio.config import incluster_config
 
+from ray_reaper.backends.kube.api import KubeError
 from ray_reaper.cli.commands import operator
 from ray_reaper.controller.kube import login
-from ray_reaper.controller.kube.api import KubeError
 from ray_reaper.controller.kube.client import Client
 from ray_reaper.controller.kube.leader import Elector
 from tests.support.http_server import Reply, serving

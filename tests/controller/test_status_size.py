@@ -2,8 +2,9 @@
 
 import json
 
-from ray_reaper.api.status import PolicyStatus
 from ray_reaper.controller.status.codec import write_status
+
+from ray_reaper.api.status import PolicyStatus
 from tests.support.scene import NOW
 
 

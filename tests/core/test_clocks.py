@@ -1,8 +1,9 @@
 """A wrong clock delays a verdict only while its record lasts."""
 
+from ray_reaper.core.memory.state import Memory
+
 from ray_reaper.api.status import Mode
 from ray_reaper.core.evidence.activity import Idle
-from ray_reaper.core.memory.state import Memory
 from ray_reaper.core.plan import History
 from tests.support.scene import NOW, ago, cluster, plan_of, policy
 

@@ -5,17 +5,17 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from ray_reaper.core.memory.codec import load, store
+from ray_reaper.core.memory.transitions import after_notice
 
 from ray_reaper.api.status import Mode
+from ray_reaper.backends.none import preview
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent, Unclear
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.gate import Intent, why_not_remove
-from ray_reaper.core.memory.codec import load, store
-from ray_reaper.core.memory.transitions import after_notice
 from ray_reaper.core.plan import History
 from ray_reaper.core.rules import needs_ray
-from ray_reaper.sweep.single import preview
 from tests.support.leased import LEASED, LEASED_LABELS, LEASES, YOUNG, released, renewed, stored
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.reaping import reap

@@ -5,17 +5,17 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from ray_reaper.core.memory import capacity, transitions
+from ray_reaper.core.memory.capacity import CAPACITY
+from ray_reaper.core.memory.codec import load, store
+from ray_reaper.core.memory.state import ClusterState, Memory, key_of
+from ray_reaper.core.memory.transitions import after_notice, after_second_look
 
 from ray_reaper.api.status import Mode, Reason, StoredMemory
 from ray_reaper.core.cluster import Location
 from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.facts import Coverage
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.memory import capacity, transitions
-from ray_reaper.core.memory.capacity import CAPACITY
-from ray_reaper.core.memory.codec import load, store
-from ray_reaper.core.memory.state import ClusterState, Memory, key_of
-from ray_reaper.core.memory.transitions import after_notice, after_second_look
 from ray_reaper.core.plan import History
 from ray_reaper.core.scope.projects import Project
 from ray_reaper.core.scope.reach import Places

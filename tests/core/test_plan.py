@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 import pytest
+from ray_reaper.core.memory.codec import store
+from ray_reaper.core.memory.state import Memory
+from ray_reaper.core.memory.transitions import after_sending
 
 from ray_reaper.api.status import Mode
 from ray_reaper.core.cluster import Location
 from ray_reaper.core.evidence.facts import Coverage
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.memory.codec import store
-from ray_reaper.core.memory.state import Memory
-from ray_reaper.core.memory.transitions import after_sending
 from ray_reaper.core.plan import History
 from tests.support.scene import NOW, ago, cluster, finished, header, plan_of, policy
 from tests.support.sweeps import Sweeps

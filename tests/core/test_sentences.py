@@ -1,11 +1,11 @@
 """What a person reads: each sentence names the run, status, age or label that decided, in any words."""
 
 import pytest
+from ray_reaper.core.memory.state import Memory
 
 from ray_reaper.api.status import Mode
 from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.memory.state import Memory
 from ray_reaper.core.plan import History
 from tests.support.leased import LEASED, LEASES, YOUNG, renewed, stored
 from tests.support.scene import LABELS, NO_REGISTRY, ago, cluster, decide, finished, header, held, job, policy

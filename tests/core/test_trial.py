@@ -4,15 +4,15 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from ray_reaper.core.trial.codec import load_trial, store_trial
+from ray_reaper.core.trial.progress import after_answers, after_dry_run, end_trial, to_ask
+from ray_reaper.core.trial.state import MOST_WATCHED
 
 from ray_reaper.api.status import StoredTrial, Trial
 from ray_reaper.api.values.durations import parse_duration
 from ray_reaper.core.cluster import Pool
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.trial.codec import load_trial, store_trial
-from ray_reaper.core.trial.progress import after_answers, after_dry_run, end_trial, to_ask
-from ray_reaper.core.trial.state import MOST_WATCHED
 from tests.support.leased import LEASED, LEASES, renewed, stored
 from tests.support.scene import NO_REGISTRY, NOW, ago, cluster, finished, header, job, plan_of, policy
 

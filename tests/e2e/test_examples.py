@@ -8,10 +8,10 @@ import pytest
 from google.cloud.bigquery import SchemaField, Table
 
 from ray_reaper.api.policy import PolicySpec
+from ray_reaper.backends.none import preview
 from ray_reaper.policyfile.manifests import read_manifests
 from ray_reaper.sweep.endpoints import Endpoints
 from ray_reaper.sweep.services import connect
-from ray_reaper.sweep.single import preview
 from tests.support.dashboard import driver
 from tests.support.stored import put_holder
 

@@ -6,7 +6,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from ray_reaper.api.crd import build_crd
+from ray_reaper.api.crd import build_crds
 from ray_reaper.api.section import PolicyError
 from ray_reaper.cli.main import main
 from ray_reaper.policyfile.applied import LAST_APPLIED, spec_of
@@ -23,7 +23,7 @@ _names = (f"policy-{number}" for number in itertools.count())
 
 @pytest.fixture(scope="module")
 def kubectl(control_plane):
-    crd = json.dumps(build_crd()).replace("rayreaper.dev", GROUP).replace('"rrp"', '"rrpapplied"')
+    crd = json.dumps(build_crds()[0]).replace("rayreaper.dev", GROUP).replace('"rrp"', '"rrpapplied"')
     control_plane.kubectl("apply", "-f", "-", stdin=crd)
     wait_for(
         lambda: not control_plane.kubectl("get", f"rayreappolicies.{GROUP}", check=False).returncode,

@@ -9,7 +9,7 @@ from collections import Counter, deque
 from dataclasses import replace
 from unittest.mock import patch
 
-from ray_reaper.controller.kube.api import PAUSE_CONFIG_MAP
+from ray_reaper.backends.kube.api import PAUSE_CONFIG_MAP
 from tests.simulation import wiring
 from tests.simulation.checks.court import Court
 from tests.simulation.checks.panel import Panel

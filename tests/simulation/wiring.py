@@ -6,11 +6,12 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import ray_reaper.controller.standalone.run  # noqa: F401  `sweep` would import it only after the patches
+
+from ray_reaper.backends.kube.tenants import Tenants
 from ray_reaper.cloud.calls import threads
 from ray_reaper.cloud.errors import CloudError, UnansweredError
 from ray_reaper.controller.http.metrics import Metrics
 from ray_reaper.controller.manager import Manager, OperatorConfig
-from ray_reaper.controller.tenants import Tenants
 from ray_reaper.store import interface
 from ray_reaper.store.reader import StoreReader
 from ray_reaper.sweep.endpoints import Endpoints

@@ -6,7 +6,8 @@ import itertools
 import json
 from typing import NamedTuple
 
-from ray_reaper.controller.kube.api import SWEEP_REQUEST, ConflictError, Event, KubeError, PolicyRef
+from ray_reaper.backends.kube.api import SWEEP_REQUEST, ConflictError, KubeError, PolicyRef
+from ray_reaper.views.events import Event
 from tests.support.operator_checks import check_status
 
 HOME = "ray-reaper"
@@ -22,10 +23,11 @@ def _copy(value):
 
 
 class FakeKube:
-    """Both `Kube` and `Leases`. The plain methods are the test's kubectl."""
+    """Both `Kube` and `LeaderLock`. The plain methods are the test's kubectl."""
 
     def __init__(self):
         self.policies = {}  # by namespace/name
+        self.states = {}  # each policy's RayReapState, by namespace/name
         self.config_maps = set()
         self.config_map_data = {}
         self.secrets = {}
@@ -71,6 +73,7 @@ class FakeKube:
 
     def delete(self, name, namespace=HOME):
         ref = PolicyRef.of(self.policies.pop(f"{namespace}/{name}"))
+        self.states.pop(ref.key, None)  # as the garbage collector does
         for watcher in self.watchers:
             watcher.deleted(ref)
 
@@ -121,6 +124,21 @@ class FakeKube:
         self._changed(policy)
         version = policy["metadata"]["resourceVersion"]
         await self._react(self.after_call, Call("put_status", ref.key))
+        return version
+
+    async def get_state(self, namespace, name):
+        await self._receive("get_state", f"{namespace}/{name}")
+        return _copy(self.states.get(f"{namespace}/{name}"))
+
+    async def put_state(self, ref, resource_version, document):
+        await self._receive("put_state", ref.key)
+        if self.states.get(ref.key, {}).get("metadata", {}).get("resourceVersion") != resource_version:
+            raise ConflictError("409 the object has been modified", 409)
+        version = str(next(self._numbers))
+        if self.policies.get(ref.key, {}).get("metadata", {}).get("uid") == ref.uid:
+            metadata = {"resourceVersion": version, "ownerReferences": [{"uid": ref.uid}]}
+            self.states[ref.key] = _copy({"metadata": metadata, **document})
+        await self._react(self.after_call, Call("put_state", ref.key))
         return version
 
     async def create_event(self, ref, event):

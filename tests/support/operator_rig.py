@@ -2,9 +2,9 @@
 
 import asyncio
 
+from ray_reaper.backends.kube.tenants import Tenants
 from ray_reaper.controller.http.metrics import Metrics
 from ray_reaper.controller.manager import Manager, OperatorConfig
-from ray_reaper.controller.tenants import Tenants
 from ray_reaper.core.evidence.store import StoreEvidence
 from ray_reaper.sweep.endpoints import Endpoints
 from tests.support.fake_kube import HOME, FakeKube

@@ -4,9 +4,9 @@ import inspect
 from dataclasses import replace
 
 from ray_reaper.api.status import Mode
+from ray_reaper.backends.none import SingleSweep
 from ray_reaper.core.gate import Intent
 from ray_reaper.sweep.audit import Author
-from ray_reaper.sweep.single import SingleSweep
 from tests.support.scene import policy
 
 

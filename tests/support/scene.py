@@ -9,7 +9,7 @@ from ray_reaper.core.cluster import Location, Pool, RayCluster, run_id_of
 from ray_reaper.core.cost.prices import built_in_prices
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.runs import RegistryRows, Row
-from ray_reaper.core.holds import NO_HOLDS, BindingHold, Holds
+from ray_reaper.core.holds import NO_HOLDS, BindingHold, Holds, Origin
 from ray_reaper.core.plan import make_plan
 from ray_reaper.core.scope.reach import Reach
 
@@ -63,7 +63,7 @@ def reach(*names):
 
 def held(name="*", project="acme-ml", policy="team/other", **more):
     """The holds of one other policy."""
-    return Holds([BindingHold(policy, Hold.parse({"name": name, **more}), reach(project))])
+    return Holds([BindingHold(Origin(policy), Hold.parse({"name": name, **more}), reach(project))])
 
 
 def answer(run_ids, rows, **more):
@@ -72,7 +72,7 @@ def answer(run_ids, rows, **more):
 
 
 def plan_of(
-    clusters, rows=(), *, spec=None, ray=None, after=timedelta(0), holds=NO_HOLDS, history=None, **facts
+    clusters, rows=(), *, spec=None, ray=None, after=timedelta(0), holds=NO_HOLDS, context=None, **facts
 ):
     """The plan for these clusters. `ray` is what every dashboard says."""
     spec = spec or policy()
@@ -84,7 +84,7 @@ def plan_of(
     }
     activity = {each.identity: ray for each in clusters if ray}
     known = Facts(NOW + after, clusters, activity=activity, **facts)
-    return make_plan(spec, known, built_in_prices(), holds, history)
+    return make_plan(spec, known, built_in_prices(), holds, context)
 
 
 def decide(subject=None, rows=(), *, beside=(), **more):

@@ -3,9 +3,10 @@
 import json
 from datetime import timedelta
 
+from ray_reaper.core.memory.codec import load, store
+
 from ray_reaper.api.status import Mode, StoredMemory
 from ray_reaper.api.values.durations import parse_duration
-from ray_reaper.core.memory.codec import load, store
 from ray_reaper.core.plan import History
 from tests.support.scene import NOW, cluster, plan_of, policy
 

@@ -7,14 +7,14 @@ from dataclasses import replace
 from itertools import pairwise
 
 import pytest
+from ray_reaper.core.memory.state import ClusterState, Memory, key_of
 
 from ray_reaper.api.status import Mode
+from ray_reaper.backends.none import SingleSweep
 from ray_reaper.cloud.errors import CloudError, NotFoundError, TransientError, UnansweredError
 from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.gate import Intent
-from ray_reaper.core.memory.state import ClusterState, Memory, key_of
-from ray_reaper.sweep.single import SingleSweep
 from tests.support.leased import LEASED, LEASES, released, stored
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.reaping import reap

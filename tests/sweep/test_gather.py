@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
+from ray_reaper.backends.none import preview
 from ray_reaper.cloud.errors import UnansweredError
 from ray_reaper.core.cluster import Location
 from ray_reaper.core.evidence.activity import Idle
 from ray_reaper.sweep import services
-from ray_reaper.sweep.single import preview
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.scene import NO_REGISTRY, cluster, policy
 

@@ -5,8 +5,8 @@ from asyncio import sleep
 import pytest
 
 from ray_reaper.api.status import Mode
+from ray_reaper.backends.none import SingleSweep, preview
 from ray_reaper.core.holds import NO_HOLDS, Holds, binding_holds
-from ray_reaper.sweep.single import SingleSweep, preview
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.scene import NO_REGISTRY, cluster, held, policy, reach
 

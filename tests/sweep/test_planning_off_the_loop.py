@@ -6,13 +6,13 @@ import sys
 import threading
 
 import pytest
+from ray_reaper.core.memory.state import ClusterState, Memory, key_of
 
 from ray_reaper.api.status import Mode
+from ray_reaper.backends.none import SingleSweep
 from ray_reaper.core.evidence.facts import Facts
-from ray_reaper.core.memory.state import ClusterState, Memory, key_of
 from ray_reaper.core.plan import History, make_plan
 from ray_reaper.sweep import large_fleets, run
-from ray_reaper.sweep.single import SingleSweep
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.scene import NO_REGISTRY, NOW, cluster, policy
 

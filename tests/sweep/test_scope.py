@@ -5,9 +5,13 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+from ray_reaper.core.memory.capacity import CAPACITY
+from ray_reaper.core.memory.codec import load, store
+from ray_reaper.core.memory.state import Memory
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Mode
+from ray_reaper.backends.none import SingleSweep, preview
 from ray_reaper.cloud.errors import (
     ApiDisabledError,
     BillingDisabledError,
@@ -17,15 +21,11 @@ from ray_reaper.cloud.errors import (
 )
 from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.holds import Holds, binding_holds
-from ray_reaper.core.memory.capacity import CAPACITY
-from ray_reaper.core.memory.codec import load, store
-from ray_reaper.core.memory.state import Memory
 from ray_reaper.core.plan import History
 from ray_reaper.sweep import search
 from ray_reaper.sweep.locations import Inventory
 from ray_reaper.sweep.search import find_projects
 from ray_reaper.sweep.services import CALLS_A_MINUTE, Cloud
-from ray_reaper.sweep.single import SingleSweep, preview
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.reaping import reap
 from tests.support.scene import NOW, cluster, plan_of, reach

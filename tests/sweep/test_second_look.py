@@ -5,9 +5,9 @@ from asyncio import sleep
 import pytest
 
 from ray_reaper.api.policy import PolicySpec
+from ray_reaper.backends.none import preview
 from ray_reaper.cloud.errors import CloudError, DeniedError
 from ray_reaper.core.evidence.activity import Busy, Silent
-from ray_reaper.sweep.single import preview
 from tests.support.leased import LEASED, LEASES, released, stored
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.operator_checks import reasons

@@ -8,11 +8,11 @@ spec:
   scope: Namespaced
   names:
     kind: RayReapPolicy
-    listKind: RayReapPolicyList
     plural: rayreappolicies
-    singular: rayreappolicy
     shortNames:
     - rrp
+    listKind: RayReapPolicyList
+    singular: rayreappolicy
   versions:
   - name: v1alpha1
     served: true
@@ -1322,7 +1322,7 @@ spec:
                     description: Those not used again whose price is unknown.
                     type: integer
                   uncounted:
-                    description: 'Left out at the last sweep: held by maxDeletes, or past the 500 it watches.'
+                    description: Left out at the last sweep, because the policy cannot remember so many.
                     type: integer
               quota:
                 description: The use of spec.quota.
@@ -1393,140 +1393,87 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
-              memory:
-                description: 'What one sweep hands to the next. Not an interface: do not edit it.'
-                type: object
-                x-kubernetes-map-type: atomic
-                properties:
-                  version:
-                    description: The format of this object.
-                    type: integer
-                  scope:
-                    description: A digest of project, scope, registry and selector.
-                    type: string
-                  dryRun:
-                    description: Whether the last sweep was a dry run.
-                    type: boolean
-                  breakerGeneration:
-                    description: The generation under which TooManyUnknown tripped, while it holds.
-                    type: integer
-                  crowdedAt:
-                    description: When a busy cluster last found no room here, in epoch milliseconds.
-                    type: integer
-                  crowdedProjects:
-                    description: The same for each project of a scope, by its number.
-                    additionalProperties:
-                      type: integer
-                    type: object
-                  lastServed:
-                    description: The project at which maxDeletes last ran out, if it was too small for all.
-                    type: string
-                  storeFailing:
-                    description: Whether the store's last read failed.
-                    type: boolean
-                  storeRecoveredAt:
-                    description: When it was first read again, in epoch milliseconds by its own clock.
-                    type: integer
-                  clusters:
-                    description: 'By region or number/region, a line for each cluster: digest, reason, confirmations,
-                      and in epoch milliseconds when it was first and last counted, last busy, first finished, first
-                      STOPPING and last tried; then busy, if that was Ray''s last answer, and other times as name=time.'
-                    additionalProperties:
-                      items:
-                        type: string
-                      type: array
-                    type: object
-                  announced:
-                    description: A digest of each planned cluster, if the plan had no room for them all.
-                    items:
+              store:
+                description: The operator's store, which commands then use too.
+                type: string
+              holds:
+                description: While the policy is stalled, the holds that bind all the same.
+                items:
+                  required:
+                  - project
+                  - name
+                  type: object
+                  properties:
+                    project:
+                      description: The project, folder or organization; empty for any.
                       type: string
-                    type: array
-                  holds:
-                    description: The holds that bind, which outlast a spec that stalls.
-                    items:
-                      required:
-                      - project
-                      - name
-                      type: object
-                      properties:
-                        project:
-                          description: The project, folder or organization; empty for any.
-                          type: string
-                        name:
-                          description: A cluster's name, or a glob.
-                          type: string
-                        region:
-                          description: The region to which it is limited.
-                          type: string
-                        until:
-                          description: When it lapses.
-                          format: date-time
-                          type: string
-                    type: array
-                  trial:
-                    description: What status.trial is made from.
-                    required:
-                    - digest
-                    - unobserved
-                    - unpriced
-                    - dollars
-                    - clusters
-                    type: object
-                    properties:
-                      version:
-                        description: The format of this object.
-                        type: integer
-                      digest:
-                        description: Of what the spec reaps; empty once dryRun is off.
-                        type: string
-                      unobserved:
-                        description: Of the clusters that are no longer watched.
-                        type: integer
-                      unpriced:
-                        description: Of the same.
-                        type: integer
-                      dollars:
-                        description: Of the same.
-                        type: number
-                      clusters:
-                        description: 'A line for each that is watched: project, region, name, create time, reason,
-                          when it would have gone, when it was last seen, hourly cost, dollars billed, and flags.'
-                        items:
-                          type: string
-                        type: array
-                  accepted:
-                    description: Deletes that Vertex AI has taken, and that are not yet verified.
-                    items:
-                      required:
-                      - resourceName
-                      - reason
-                      - generation
-                      type: object
-                      properties:
-                        resourceName:
-                          description: The cluster's full name.
-                          type: string
-                        project:
-                          description: Its project, as entries name it.
-                          type: string
-                        createTime:
-                          description: When it was created.
-                          format: date-time
-                          type: string
-                        reason:
-                          description: The rule that condemned it.
-                          type: string
-                        generation:
-                          description: The generation under which it was deleted.
-                          type: integer
-                        hourlyCost:
-                          description: US dollars, estimated; absent if unknown.
-                          type: string
-                        labels:
-                          description: Its labels, if there is room for them.
-                          additionalProperties:
-                            type: string
-                          type: object
-                    type: array
+                    name:
+                      description: A cluster's name, or a glob.
+                      type: string
+                    region:
+                      description: The region to which it is limited.
+                      type: string
+                    until:
+                      description: When it lapses.
+                      format: date-time
+                      type: string
+                    reason:
+                      description: As the hold gives it.
+                      type: string
+                type: array
+              memory:
+                description: The state of releases before 0.3.0, until it has moved to the RayReapState.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             default:
               observedGeneration: -1
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rayreapstates.rayreaper.dev
+spec:
+  group: rayreaper.dev
+  scope: Namespaced
+  names:
+    kind: RayReapState
+    plural: rayreapstates
+    listKind: RayReapStateList
+    singular: rayreapstate
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Clusters
+      type: integer
+      jsonPath: .clusters
+    - name: Last-Sweep
+      type: date
+      jsonPath: .lastSweepTime
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: What the operator remembers for the RayReapPolicy of the same name. Do not edit it.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          version:
+            type: integer
+            description: The format of this document.
+          policy:
+            type: string
+            description: The policy's namespace and name.
+          lastSweepTime:
+            type: string
+            description: When its last plan was made.
+          clusters:
+            type: integer
+            description: How many clusters it has a record of.
+          data:
+            type: string
+            description: 'The totals, the holds and the records: JSON, in gzip, in base64.'

@@ -1,6 +1,6 @@
 {{- /*
 Roles for people, bound to nobody. The right to edit a policy is the right to delete clusters, so it
-is not folded into the default edit role. Neither role writes the status, which holds the confirmations.
+is not folded into the default edit role. Neither role writes a status or a RayReapState.
 */}}
 {{- $roles := dict
   "viewer" (list "get" "list" "watch")

@@ -1,11 +1,11 @@
-"""The CustomResourceDefinition, made from the models."""
+"""The CustomResourceDefinitions, made from the models."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
-from ray_reaper.api.policy import GROUP, KIND, PLURAL, VERSION, PolicySpec
+from ray_reaper.api.policy import GROUP, KIND, PLURAL, STATE_KIND, STATE_PLURAL, VERSION, PolicySpec
 from ray_reaper.api.status import PolicyStatus
 from ray_reaper.api.values.schema import Schema
 
@@ -26,51 +26,70 @@ _WIDE_COLUMNS = (
     ("Unobserved", "integer", ".status.trial.unobserved"),
     ("Avoidable", "string", ".status.trial.avoidableDollars"),
 )
+_STATE_FIELDS = (
+    ("version", "integer", "The format of this document."),
+    ("policy", "string", "The policy's namespace and name."),
+    ("lastSweepTime", "string", "When its last plan was made."),
+    ("clusters", "integer", "How many clusters it has a record of."),
+    ("data", "string", "The totals, the holds and the records: JSON, in gzip, in base64."),
+)
 _CONSTRAINTS = ("default", "enum", "pattern")
 
 
-def build_crd() -> Schema:
+def build_crds() -> list[Schema]:
+    return [_policy_crd(), _state_crd()]
+
+
+def _policy_crd() -> Schema:
     status = _without_constraints(schema_of(PolicyStatus))
     # kstatus takes -1 to mean "not looked at yet", so a rollout waits for the first sweep.
     status["default"] = {"observedGeneration": -1}
     root = {
-        "type": "object",
         "description": "Finds orphaned Ray clusters on Vertex AI and, once dryRun is off, deletes them.",
         "required": ["spec"],
+        "properties": {"spec": schema_of(PolicySpec), "status": status},
+    }
+    columns = [*_columns(_COLUMNS), *(column | {"priority": 1} for column in _columns(_WIDE_COLUMNS))]
+    version = {"subresources": {"status": {}}, "additionalPrinterColumns": columns}
+    return _crd({"kind": KIND, "plural": PLURAL, "shortNames": ["rrp"]}, root, version)
+
+
+def _state_crd() -> Schema:
+    root = {
+        "description": "What the operator remembers for the RayReapPolicy of the same name. Do not edit it.",
         "properties": {
-            "apiVersion": {"type": "string"},
-            "kind": {"type": "string"},
-            "metadata": {"type": "object"},
-            "spec": schema_of(PolicySpec),
-            "status": status,
+            name: {"type": kind, "description": description} for name, kind, description in _STATE_FIELDS
         },
     }
-    version = {
-        "name": VERSION,
-        "served": True,
-        "storage": True,
-        "subresources": {"status": {}},
-        "additionalPrinterColumns": [
-            *({"name": name, "type": kind, "jsonPath": path} for name, kind, path in _COLUMNS),
-            *(
-                {"name": name, "type": kind, "jsonPath": path, "priority": 1}
-                for name, kind, path in _WIDE_COLUMNS
-            ),
-        ],
-        "schema": {"openAPIV3Schema": root},
-    }
-    names = {
-        "kind": KIND,
-        "listKind": f"{KIND}List",
-        "plural": PLURAL,
-        "singular": KIND.lower(),
-        "shortNames": ["rrp"],
-    }
+    columns = _columns((("Clusters", "integer", ".clusters"), ("Last-Sweep", "date", ".lastSweepTime")))
+    return _crd({"kind": STATE_KIND, "plural": STATE_PLURAL}, root, {"additionalPrinterColumns": columns})
+
+
+def _columns(columns: Iterable[tuple[str, str, str]]) -> list[Schema]:
+    return [{"name": name, "type": kind, "jsonPath": path} for name, kind, path in columns]
+
+
+def _crd(names: Schema, root: Schema, version: Schema) -> Schema:
+    usual = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}
+    schema = {"type": "object", **root, "properties": usual | root["properties"]}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{PLURAL}.{GROUP}"},
-        "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
+        "metadata": {"name": f"{names['plural']}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": {**names, "listKind": f"{names['kind']}List", "singular": names["kind"].lower()},
+            "versions": [
+                {
+                    "name": VERSION,
+                    "served": True,
+                    "storage": True,
+                    **version,
+                    "schema": {"openAPIV3Schema": schema},
+                }
+            ],
+        },
     }
 
 
@@ -92,6 +111,8 @@ def _structural(node: Mapping[str, Any], definitions: Mapping[str, Schema]) -> S
     # An empty list stays, so that a patch can append to spec.holds whether or not it was given.
     if schema.get("default") is None:
         schema.pop("default", None)
+    if schema.get("additionalProperties") is True and "properties" not in schema:
+        schema["x-kubernetes-preserve-unknown-fields"] = schema.pop("additionalProperties")
     if "properties" in schema:
         schema.pop("additionalProperties", None)
         schema["properties"] = {

@@ -21,6 +21,8 @@ VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 KIND = "RayReapPolicy"
 PLURAL = "rayreappolicies"
+STATE_KIND = "RayReapState"
+STATE_PLURAL = "rayreapstates"
 
 
 def _as_written(default: object, description: str) -> Any:
@@ -262,6 +264,13 @@ class PolicySpec(Section):
     @property
     def suspended(self) -> bool:
         return self.suspend or not self.interval
+
+    @property
+    def notice_required(self) -> bool:
+        """Whether warnBefore starts only once a notice has been delivered."""
+        if self.notify is None:
+            return False
+        return bool(self.warn_before) if self.notify.required is None else self.notify.required
 
     @property
     def registry_project(self) -> str:

@@ -60,7 +60,7 @@ class Mode(StrEnum):
 Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 
 
-class Record(BaseModel):
+class StatusPart(BaseModel):
     """Part of a status. Unknown keys are passed over, so that a rollback can read a later version's."""
 
     model_config = ConfigDict(
@@ -71,7 +71,7 @@ class Record(BaseModel):
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-class Entry(Record):
+class Entry(StatusPart):
     name: str = Field(description="The cluster's name.")
     project: str = Field(default="", description="Its project.")
     region: str = Field(description="Its region.")
@@ -85,8 +85,12 @@ class Entry(Record):
     outcome: Outcome | None = Field(default=None, description="How its delete ended.")
     end_time: Time | None = Field(default=None, description="When its delete ended.")
 
+    @property
+    def cluster_key(self) -> tuple[str, str, str, str | None]:
+        return self.project, self.region, self.name, self.create_time
 
-class Summary(Record):
+
+class Summary(StatusPart):
     clusters: int = Field(default=0, description="Selected Ray clusters.")
     reapable: int = Field(default=0, description="Those with the verdict Reap.")
     kept: int = Field(default=0, description="Those with the verdict Keep.")
@@ -107,7 +111,7 @@ class Summary(Record):
     plan: str = Field(default="", description="The plan in one line.")
 
 
-class Condition(Record):
+class Condition(StatusPart):
     type: str = Field(max_length=316, description="What the condition is about.")
     status: Literal["True", "False", "Unknown"] = Field(description="Whether it holds.")
     reason: str = Field(max_length=1024, description="Why, in one word.")
@@ -116,7 +120,7 @@ class Condition(Record):
     last_transition_time: Time = Field(description="When its status last changed.")
 
 
-class QuotaUse(Record):
+class QuotaUse(StatusPart):
     region: str = Field(description="The region.")
     resource: str = Field(description="cpus, or an accelerator type.")
     limit: int = Field(description="As given in spec.quota.")
@@ -125,28 +129,15 @@ class QuotaUse(Record):
     reclaimable: int = Field(description="Held by clusters that the rules would reap.")
 
 
-class StoredHold(Record):
+class StoredHold(StatusPart):
     project: str = Field(description="The project, folder or organization; empty for any.")
     name: str = Field(description="A cluster's name, or a glob.")
     region: str | None = Field(default=None, description="The region to which it is limited.")
     until: AwareDatetime | None = Field(default=None, description="When it lapses.")
+    reason: str | None = Field(default=None, description="As the hold gives it.")
 
 
-class AcceptedDelete(Record):
-    # The region becomes part of a host name, so nothing but this shape is read back.
-    resource_name: str = Field(
-        pattern="^projects/[a-z0-9.:-]+/locations/[a-z]+-[a-z]+[0-9]+/persistentResources/[A-Za-z0-9_-]+$",
-        description="The cluster's full name.",
-    )
-    project: str = Field(default="", description="Its project, as entries name it.")
-    create_time: AwareDatetime | None = Field(default=None, description="When it was created.")
-    reason: Reason = Field(description="The rule that condemned it.")
-    generation: int = Field(description="The generation under which it was deleted.")
-    hourly_cost: str | None = Field(default=None, description="US dollars, estimated; absent if unknown.")
-    labels: dict[str, str] | None = Field(default=None, description="Its labels, if there is room for them.")
-
-
-class Trial(Record):
+class Trial(StatusPart):
     since: Time = Field(description="When the spec last changed what it reaps.")
     would_have_reaped: int = Field(
         default=0, description="Clusters that reached the verdict Reap, each once."
@@ -164,63 +155,11 @@ class Trial(Record):
     unpriced: int | None = Field(default=None, description="Those not used again whose price is unknown.")
     uncounted: int | None = Field(
         default=None,
-        description="Left out at the last sweep: held by maxDeletes, or past the 500 it watches.",
+        description="Left out at the last sweep, because the policy cannot remember so many.",
     )
 
 
-class StoredTrial(Record):
-    version: int = Field(default=1, description="The format of this object.")
-    digest: str = Field(description="Of what the spec reaps; empty once dryRun is off.")
-    unobserved: int = Field(description="Of the clusters that are no longer watched.")
-    unpriced: int = Field(description="Of the same.")
-    dollars: float = Field(description="Of the same.")
-    clusters: list[str] = Field(
-        description="A line for each that is watched: project, region, name, create time, reason, when it "
-        "would have gone, when it was last seen, hourly cost, dollars billed, and flags."
-    )
-
-
-class StoredMemory(Record):
-    model_config = ConfigDict(json_schema_extra={"x-kubernetes-map-type": "atomic"})
-
-    version: int = Field(default=1, description="The format of this object.")
-    scope: str = Field(default="", description="A digest of project, scope, registry and selector.")
-    dry_run: bool = Field(default=True, description="Whether the last sweep was a dry run.")
-    breaker_generation: int | None = Field(
-        default=None, description="The generation under which TooManyUnknown tripped, while it holds."
-    )
-    crowded_at: int | None = Field(
-        default=None, description="When a busy cluster last found no room here, in epoch milliseconds."
-    )
-    crowded_projects: dict[str, int] | None = Field(
-        default=None, description="The same for each project of a scope, by its number."
-    )
-    last_served: str | None = Field(
-        default=None, description="The project at which maxDeletes last ran out, if it was too small for all."
-    )
-    store_failing: bool | None = Field(default=None, description="Whether the store's last read failed.")
-    store_recovered_at: int | None = Field(
-        default=None, description="When it was first read again, in epoch milliseconds by its own clock."
-    )
-    clusters: dict[str, list[str]] = Field(
-        default_factory=dict,
-        description="By region or number/region, a line for each cluster: digest, reason, confirmations, "
-        "and in epoch milliseconds when it was first and last counted, last busy, first finished, first "
-        "STOPPING and last tried; then busy, if that was Ray's last answer, and other times as name=time.",
-    )
-    announced: list[str] | None = Field(
-        default=None, description="A digest of each planned cluster, if the plan had no room for them all."
-    )
-    holds: list[StoredHold] = Field(
-        default_factory=list, description="The holds that bind, which outlast a spec that stalls."
-    )
-    trial: StoredTrial | None = Field(default=None, description="What status.trial is made from.")
-    accepted: list[AcceptedDelete] = Field(
-        default_factory=list, description="Deletes that Vertex AI has taken, and that are not yet verified."
-    )
-
-
-class PolicyStatus(Record):
+class PolicyStatus(StatusPart):
     """What the last sweep found and did."""
 
     observed_generation: int = Field(default=-1, description="The generation that this status speaks of.")
@@ -248,6 +187,12 @@ class PolicyStatus(Record):
         description="Ready, and what stands in its way.",
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
-    memory: StoredMemory | None = Field(
-        default=None, description="What one sweep hands to the next. Not an interface: do not edit it."
+    store: str | None = Field(default=None, description="The operator's store, which commands then use too.")
+    holds: list[StoredHold] | None = Field(
+        default=None, description="While the policy is stalled, the holds that bind all the same."
+    )
+    # It must stay in the CRD, or the API server would drop it before it has been migrated.
+    memory: dict[str, Any] | None = Field(
+        default=None,
+        description="The state of releases before 0.3.0, until it has moved to the RayReapState.",
     )

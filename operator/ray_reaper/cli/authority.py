@@ -5,11 +5,12 @@ from dataclasses import replace
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.section import PolicyError
 from ray_reaper.api.status import Mode
+from ray_reaper.backends.none import Choose, SingleSweep
 from ray_reaper.cli.exits import CommandError, Exit
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.target import Target, store_of
 from ray_reaper.core.gate import Authority, Intent
-from ray_reaper.sweep.single import Choose, SingleSweep
+from ray_reaper.sweep.backend import Order
 
 
 def check_authority(target: Target, mode: Mode) -> None:
@@ -31,14 +32,14 @@ class CommandSweep(SingleSweep):
         self._first = self._latest = target
         self.was_stopped = False  # by a change to the files
 
-    async def authority(self) -> Authority:
+    async def authority(self, order: Order) -> Authority:
         try:
             self._latest = self._latest.read_again()
             why = _objection(self._latest) or _change(self._first, self._latest)
         except PolicyError as error:
             why = f"a policy file can no longer be used: {error}"
         self.was_stopped |= why is not None
-        return replace(await super().authority(), pause=why, holds=self._latest.holds)
+        return replace(await super().authority(order), forbidden=why, holds=self._latest.holds)
 
 
 def _objection(target: Target) -> str | None:

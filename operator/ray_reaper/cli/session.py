@@ -18,7 +18,12 @@ from ray_reaper.sweep.services import Cloud, connect
 _T = TypeVar("_T")
 
 
-def run(endpoints: Endpoints, work: Callable[[Cloud], Awaitable[_T]]) -> _T:
+def run(
+    endpoints: Endpoints,
+    work: Callable[[Cloud], Awaitable[_T]],
+    log_format: str = "text",
+    level: str = "warning",
+) -> _T:
     """Ctrl-C and SIGTERM cancel the work. Unless it catches that, KeyboardInterrupt is raised."""
 
     def terminate(task: asyncio.Task[Any]) -> None:
@@ -32,7 +37,7 @@ def run(endpoints: Endpoints, work: Callable[[Cloud], Awaitable[_T]]) -> _T:
         async with connect(endpoints) as cloud:
             return await work(cloud)
 
-    configure_logs(level="warning")
+    configure_logs(log_format, level)
     tune_interpreter()
     try:
         check_ca_file()  # or it would be the error of every call

@@ -1,5 +1,6 @@
 """The `--store` option, which commands share."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -8,12 +9,14 @@ import click
 from ray_reaper.cli.exits import CommandError, Exit
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.store.interface import Store
-from ray_reaper.store.urls import STORE_ENV, open_store, store_url
+from ray_reaper.store.urls import NO_STORE, STORE_ENV, open_store, store_url
 
 STORE_TIMEOUT = 20.0
+STORE_IS_OFF = "ray_reaper.store_is_off"  # in the context's meta: it was set to none, and not left out
 
 
 def _checked(context: click.Context, _parameter: click.Parameter, value: str | None) -> str | None:
+    context.meta[STORE_IS_OFF] = (value or os.environ.get(STORE_ENV, "")).strip() == NO_STORE
     try:
         return store_url(value)
     except ValueError as error:

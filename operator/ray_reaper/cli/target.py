@@ -12,6 +12,7 @@ from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.section import PolicyError
 from ray_reaper.api.values.places import ALL_REGIONS
 from ray_reaper.api.values.text import quoted
+from ray_reaper.backends.migration import upgraded
 from ray_reaper.cli.target_options import Flags, Where
 from ray_reaper.core.holds import Holds
 from ray_reaper.library.settings import PROJECT_ENV, endpoints_for, read_environment
@@ -27,8 +28,6 @@ PASS_A_POLICY = "pass --policy FILE (`ray-reaper list` prints a first one)"
 
 _ONE_PROJECT_FIELDS = ("registry", "quota")
 _SCOPE_FLAGS = "--folder, --organization or several projects"
-# Files are read before each delete, and a large one takes a second to parse.
-_parse = lru_cache(maxsize=64)(read_manifests)
 
 _Files = Mapping[str, Sequence[Manifest]]  # by path
 
@@ -156,6 +155,12 @@ def starter_spec(where: Where) -> PolicySpec:
     return _spec_from_flags(where, STARTER_RULES)
 
 
+# Files are read before each delete, and a large one takes a second to parse.
+@lru_cache(maxsize=64)
+def _parse(data: bytes) -> list[Manifest]:
+    return [Manifest(upgraded(manifest.body)) for manifest in read_manifests(data)]
+
+
 def read_policy_file(path: str) -> list[Manifest]:
     try:
         if path != "-":
@@ -163,7 +168,7 @@ def read_policy_file(path: str) -> list[Manifest]:
                 return _parse(file.read(LARGEST_FILE + 1))
         if sys.stdin is None:
             raise PolicyError("it is closed: pipe the policy in, or name its file")
-        return read_manifests(sys.stdin.buffer.read(LARGEST_FILE + 1))
+        return _parse(sys.stdin.buffer.read(LARGEST_FILE + 1))
     except OSError as error:
         raise PolicyError(f"it cannot be read ({error.strerror}): give the path of a policy file") from None
 

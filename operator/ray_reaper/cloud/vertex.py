@@ -134,6 +134,7 @@ def _pool(serialized: bytes) -> Pool:
         autoscaled=autoscaled,
         disk_type=raw.disk_spec.boot_disk_type,
         disk_gib=raw.disk_spec.boot_disk_size_gb,
+        reported=raw.replica_count if autoscaled else 0,
     )
 
 

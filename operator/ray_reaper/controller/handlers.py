@@ -18,12 +18,12 @@ from prometheus_client import disable_created_metrics
 from ray_reaper._version import __version__
 from ray_reaper.api.policy import GROUP, PLURAL, VERSION
 from ray_reaper.api.values.text import one_line
+from ray_reaper.backends.kube.api import PolicyRef
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.cloud.tls import check_ca_file
 from ray_reaper.controller.http.health import Health
 from ray_reaper.controller.http.metrics import Metrics
 from ray_reaper.controller.http.server import serving
-from ray_reaper.controller.kube.api import PolicyRef
 from ray_reaper.controller.kube.client import Client
 from ray_reaper.controller.kube.login import Login, OperatorError
 from ray_reaper.controller.manager import OperatorConfig

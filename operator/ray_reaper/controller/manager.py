@@ -2,23 +2,31 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from ray_reaper.controller.context import Context, Post
-from ray_reaper.controller.http.metrics import Metrics, PolicyMetrics
-from ray_reaper.controller.kube.api import Json, Kube, PolicyRef
-from ray_reaper.controller.platform import UNREAD_PAUSE, Kubernetes, Pause
-from ray_reaper.controller.policies import Policy, PolicyCache
-from ray_reaper.controller.reconcile.reconciler import wind_down
-from ray_reaper.controller.reconcile.schedule import Scheduler, StartTimes
-from ray_reaper.controller.status.transitions import misstates_pause
-from ray_reaper.controller.tasks import Tasks
-from ray_reaper.controller.tenants import Tenants
+from ray_reaper.api.status import Mode
+from ray_reaper.backends.kube.api import Kube, PolicyRef
+from ray_reaper.backends.kube.backend import UNREAD_PAUSE, KubernetesBackend, Term
+from ray_reaper.backends.kube.policies import PolicyCache, Served
+from ray_reaper.backends.kube.tenants import Tenants
+from ray_reaper.backends.loading import Loaded
+from ray_reaper.cloud.errors import CloudError
+from ray_reaper.controller.http.metrics import Metrics
+from ray_reaper.controller.notifier import Post
+from ray_reaper.controller.schedule import Scheduler, StartTimes
+from ray_reaper.controller.worker import wind_down
 from ray_reaper.core.evidence.facts import Facts
-from ray_reaper.sweep.admission.slots import FEWEST_SLOTS
+from ray_reaper.core.evidence.failure import Failure
+from ray_reaper.core.holds import without_age
+from ray_reaper.store.state_objects import StateObject
+from ray_reaper.sweep.admission.slots import FEWEST_SLOTS, SlotPool
 from ray_reaper.sweep.endpoints import Endpoints
+from ray_reaper.sweep.result import PAUSED, Pause
 from ray_reaper.sweep.services import Cloud
+from ray_reaper.sweep.shared import Shared, Tasks
 
 RESYNC_EVERY = 10.0
 _RESYNC_OVERDUE = 180.0
@@ -33,10 +41,14 @@ class OperatorConfig:
     tenants: Tenants
     endpoints: Endpoints
     delete_slots: int = FEWEST_SLOTS
+    store_is_off: bool = False  # it was set to `none`, and not just left out
 
 
 class Manager:
-    """Use it once. To cancel `run` is to crash; `drain` first for an orderly end."""
+    """Use it once. To cancel `run` is to crash; `drain` first for an orderly end.
+
+    `installation` is the same for every replica, and tells this operator's copies in a store from another's.
+    """
 
     def __init__(
         self,
@@ -46,15 +58,14 @@ class Manager:
         leading: Callable[[], bool],
         metrics: Metrics,
         post: Post,
+        installation: str = "operator",
     ) -> None:
-        self._policies = PolicyCache(kube, settings.tenants, settings.endpoints, listener=self)
-        platform = Kubernetes(kube, settings.tenants.home, leading)
-        self._context = Context(
-            platform, cloud, post, self._policies, settings.delete_slots, settings.endpoints.store
-        )
-        self._namespaces = settings.tenants.namespaces
+        self._settings, self._cloud, self._metrics, self._post = settings, cloud, metrics, post
+        self._installation = installation
+        self._policies = PolicyCache(kube, settings.tenants, settings.endpoints, self, cloud.now)
+        self._shared = Shared(SlotPool(settings.delete_slots))
+        self._term = Term(kube, cloud, self._shared, self._policies, settings.tenants.home, leading)
         self._starts = StartTimes()
-        self._metrics = metrics
         metrics.history_pending_lines.set_function(lambda: cloud.history.pending if cloud.history else 0)
         self._schedulers: dict[str, Scheduler] = {}  # by uid
         self._running: dict[str, asyncio.Task[None]] = {}
@@ -62,6 +73,7 @@ class Manager:
         self._sweeping = False
         self._pause: Pause | None = None  # as last logged
         self._own_pause: Pause | None = None
+        self._store_pause: Pause | None = None
         self._unread: set[str] = set()
         self._resynced_at = asyncio.get_running_loop().time()
 
@@ -72,24 +84,27 @@ class Manager:
             self._sweeping = True
             for scheduler, due in _staggered(self._schedulers.values()):
                 self._start(scheduler, due)
-            if self._context.cloud.has_store:
-                self._loops.start(self._watch_store(), "the watch of the store's pause")
+            if self._cloud.has_store:
+                self._loops.start(self._watch_store(), "the watch of the store")
             while True:
                 await asyncio.sleep(RESYNC_EVERY)
                 await self._resync()
         finally:
             self._sweeping = False
-            await asyncio.gather(self._loops.cancel(), self._context.tasks.cancel())
+            await asyncio.gather(self._loops.cancel(), self._shared.tasks.cancel())
             for scheduler in self._schedulers.values():
                 scheduler.close()
             self._metrics.namespace_unreadable.clear()
 
     async def drain(self) -> None:
-        """Start nothing more, and leave in each status all that a successor needs."""
-        self._sweeping = False
-        self._context.stopping = True
+        """Start nothing more, and save all that a successor needs."""
+        self._sweeping, self._shared.stopping = False, True
         await self._loops.cancel()
-        await wind_down(self._context, [s.reconciler for s in self._schedulers.values()], _DRAIN_STEP)
+        backends = [scheduler.backend for scheduler in self._schedulers.values()]
+        await wind_down(self._shared, backends, _DRAIN_STEP)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_STEP / 2):
+                await asyncio.gather(*(backend.copy() for backend in backends))
 
     def changed(self, ref: PolicyRef) -> None:
         """Take a hint from the watch. Most are the echo of a status write."""
@@ -107,25 +122,38 @@ class Manager:
             if task.done() and self._sweeping:
                 yield f"{task.get_name()} has died"
 
-    def on_policy(self, policy: Policy, raw: Json) -> None:
-        ref = policy.ref
-        if ref.uid in self._schedulers:
-            self._schedulers[ref.uid].update(policy, raw)
-            return
-        self._schedulers[ref.uid] = Scheduler(
-            self._context, self._starts, policy, raw, PolicyMetrics(self._metrics, ref)
+    def on_new(self, served: Served, loaded: Loaded, state_version: str | None) -> None:
+        store, had = self._settings.endpoints.store, loaded.state.store
+        if loaded.damage:
+            text = "%s: its RayReapState cannot be used (%s), so confirmations and idle time start again"
+            logger.warning(text, served.ref.key, loaded.damage)
+        if store is None and had is not None and not self._settings.store_is_off:
+            # Owners' keeps are in that store, and they cover every policy's clusters.
+            cause = f"the operator has no store, but {served.ref.key} has had {had or 'one'}"
+            self._term.lost_store = Failure(cause, "set the store again or, to do without it, set it to none")
+            store = had
+        backend = KubernetesBackend(self._term, served, loaded, state_version)
+        backend.ledger.update(lambda s: replace(s, store=store, operator=self._installation), quietly=True)
+        self._schedulers[served.ref.uid] = scheduler = Scheduler(
+            backend, self._starts, self._metrics, self._post
         )
         if self._sweeping:
-            self._start(self._schedulers[ref.uid], asyncio.get_running_loop().time())
+            self._share_stop([scheduler])
+            self._start(scheduler, asyncio.get_running_loop().time())
+
+    def on_edit(self, served: Served) -> None:
+        self._schedulers[served.ref.uid].update(served)
 
     def on_gone(self, ref: PolicyRef) -> None:
         logger.info("%s: deleted", ref.key)
         if task := self._running.pop(ref.uid, None):
             task.cancel()
-        self._schedulers.pop(ref.uid).close()
+        scheduler = self._schedulers.pop(ref.uid)
+        self._shared.tasks.start(self._withdraw(scheduler.backend.ledger.key), f"the copy of {ref.key}")
+        scheduler.close()
 
     def _start(self, scheduler: Scheduler, due: float) -> None:
-        ref = scheduler.policy.ref
+        ref = scheduler.backend.ref
         self._running[ref.uid] = self._loops.start(scheduler.run(due), f"the scheduler of {ref.key}")
 
     async def _refresh(self, ref: PolicyRef) -> None:
@@ -134,49 +162,75 @@ class Manager:
 
     async def _resync(self) -> None:
         unread = await self._policies.resync()
-        for namespace in self._namespaces:
+        for namespace in self._settings.tenants.namespaces:
             self._metrics.namespace_unreadable.labels(namespace).set(namespace in unread)
         for namespace in unread.keys() - self._unread:
-            logger.warning(
-                "%s cannot be read, so deletes wait in its projects: %s", namespace, unread[namespace]
-            )
+            text = "%s cannot be read, so deletes wait in its projects: %s"
+            logger.warning(text, namespace, unread[namespace])
         self._unread = set(unread)
-        self._own_pause = await self._context.platform.read_pause()
+
+        self._own_pause = await self._term.read_pause()
+        self._share_stop(self._schedulers.values())
         self._show_pause()
         self._resynced_at = asyncio.get_running_loop().time()
 
     async def _watch_store(self) -> None:
         """Apart from the resync, which a store that hangs must not hold up."""
-        context = self._context
+        cloud, documents = self._cloud, self._cloud.documents
         while True:
-            facts = Facts(context.cloud.now(), (), store=await context.cloud.read_store([]))
-            if (pause := context.store_pause_in(facts)) != context.store_pause:
-                context.store_pause = pause
+            store, unread = await asyncio.gather(cloud.read_store([]), documents.refresh(-math.inf))
+            # A pause is not over just because the store cannot be read.
+            if not (unread or isinstance(store, Failure)):
+                why = Facts(cloud.now(), (), store=store, peers=documents.peers_of("", ())).store_pause
+                self._store_pause = Pause(PAUSED, why) if why else None
                 self._show_pause()
+            # These are of policies that were deleted while we were away, or whose withdrawal failed.
+            for key, document in list(documents.stored.items()):
+                namespace = document.state.policy.partition("/")[0]
+                if document.state.operator == self._installation and namespace not in self._unread:
+                    await self._withdraw(key)
             await asyncio.sleep(RESYNC_EVERY)
 
+    async def _withdraw(self, key: str) -> None:
+        if (store := self._cloud.documents.store) and self._term.leading():
+            try:
+                await StateObject(store, key).delete()
+            except CloudError as error:
+                logger.warning(
+                    "%s/%s could not be deleted, so its holds still bind: %s", store.url, key, error
+                )
+
+    def _share_stop(self, schedulers: Iterable[Scheduler]) -> None:
+        """Put the emergency stop into each policy's state, so that it binds all who read the store."""
+        if not (self._own_pause and self._own_pause.reason == UNREAD_PAUSE):
+            stop = self._own_pause.why if self._own_pause else None
+            for ledger in (
+                each.backend.ledger for each in schedulers if each.backend.ledger.state.stop != stop
+            ):
+                ledger.update(lambda state: replace(state, stop=stop))
+
     def _show_pause(self) -> None:
-        pause = self._own_pause or self._context.store_pause
+        pause = self._own_pause or self._store_pause
         self._metrics.paused.set(paused := pause is not None)
         if pause and pause.reason == UNREAD_PAUSE:
             return  # a sweep could not tell either
-        if pause != self._pause:
+        if reworded := _gist(pause) != _gist(self._pause):
             logger.warning("%s", f"no delete starts: {pause.why}" if pause else "no longer paused")
-        reworded = paused and self._pause not in (None, pause)
-        self._pause = pause
-        # Every status must show the pause soon, whatever its interval. Each is checked at every resync,
-        # because a sweep may have recorded a pause that began and ended between two of them.
-        behind = [
-            s
-            for s in self._schedulers.values()
-            if reworded or misstates_pause(s.reconciler.writer.status, paused)
-        ]
+        reworded, self._pause = reworded and paused and self._pause is not None, pause
+        # Every status must show the pause soon, whatever its interval. Each is checked every time,
+        # because a sweep may have recorded a pause that began and ended between two checks.
+        swept = (s for s in self._schedulers.values() if s.backend.status.mode not in (None, Mode.SUSPENDED))
+        behind = [s for s in swept if reworded or (s.backend.status.mode is Mode.PAUSED) != paused]
         for scheduler, due in _staggered(behind):
             scheduler.sweep_by(due)
+
+
+def _gist(pause: Pause | None) -> str | None:
+    return without_age(pause.why) if pause else None
 
 
 def _staggered(schedulers: Iterable[Scheduler]) -> Iterator[tuple[Scheduler, float]]:
     """Yield each with a time to sweep it: soon, the most overdue first, and not all at once."""
     now = asyncio.get_running_loop().time()
-    waiting = sorted(schedulers, key=lambda s: s.reconciler.writer.status.next_sweep_time or "")
+    waiting = sorted(schedulers, key=lambda s: s.backend.status.next_sweep_time or "")
     return ((scheduler, now + place * _STAGGER) for place, scheduler in enumerate(waiting))

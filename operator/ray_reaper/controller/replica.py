@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ray_reaper.backends.kube.api import Kube, LeaderLock
 from ray_reaper.cloud.webhook import Webhooks
 from ray_reaper.controller.http.metrics import Metrics
-from ray_reaper.controller.kube.api import Kube, Leases
 from ray_reaper.controller.kube.leader import Elector
 from ray_reaper.controller.manager import Manager, OperatorConfig
 from ray_reaper.sweep.services import Cloud
@@ -20,7 +20,7 @@ _RELEASE_TIMEOUT = 2.0
 
 class Replica:
     def __init__(
-        self, config: OperatorConfig, kube: Kube, leases: Leases, cloud: Cloud, metrics: Metrics
+        self, config: OperatorConfig, kube: Kube, leases: LeaderLock, cloud: Cloud, metrics: Metrics
     ) -> None:
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._elector = Elector(leases, config.tenants.home, identity, cloud.now)
@@ -41,8 +41,8 @@ class Replica:
     async def _lead(self) -> None:
         while True:
             await self._elector.acquire()
-            # Each term starts from what the statuses say, since another leader may have moved them on.
-            self.manager = self._new_manager()
+            # Each term starts from what is stored, since another leader may have moved them on.
+            self.manager = self._new_manager(self._elector.lease_uid)
             try:
                 await _first_of(self._elector.hold(), self.manager.run())
             finally:

@@ -223,11 +223,9 @@ def ray_unreachable(case: Case) -> str | None:
     if not (for_idle_time or (case.ray_objects and otherwise_reaped)):
         return None
     cause = f": {one_line(case.activity.cause, 160)}" if isinstance(case.activity, Failure) else ""
-    doubt = (
-        "and was busy when it last gave one"
-        if case.remembered.still_busy
-        else "so it is not known to be idle"
-    )
+    doubt = "so it is not known to be idle"
+    if case.may_still_be_busy:
+        doubt = f"and was busy when it last gave one{say.seen_by(case)}"
     return f"Ray gave no usable answer, {doubt}{cause}"
 
 
@@ -236,11 +234,11 @@ def within_ttl(case: Case) -> str | None:
     if spec.idle_ttl and case.idle_since:
         idle = format_duration(case.now - case.idle_since)
         ttl = f"idleTTL {format_duration(spec.idle_ttl)}"
-        if case.idle_since == case.overflowed_at:
+        if case.idle_since == case.forgotten_at:
             return f"Ray is idle, but the memory was full or lost {idle} ago, so {ttl} counts from then"
         if case.now - case.idle_since >= spec.idle_ttl:
             return f"Ray has been idle for {idle}, but the cluster is {one_line(case.cluster.state, 32)}"
-        return f"Ray has been idle for {idle}, under {ttl}"
+        return f"Ray has been idle for {idle}, under {ttl}{say.seen_by(case)}"
     if case.runs and (end := case.runs.lookalike_end) and spec.max_ttl and case.now - end < spec.max_ttl:
         return f"a run whose id folds to its own ended {say.ago(end, case)}, under maxTTL"
     if spec.registry is not None:

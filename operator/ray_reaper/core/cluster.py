@@ -1,5 +1,6 @@
 """A cluster as Vertex AI describes it, and which of them a policy selects."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,6 +10,8 @@ from ray_reaper.api.policy import PolicySpec
 
 # The full resource name, which holds the location, and the create time, because a name can be used again.
 Identity = tuple[str, datetime | None]
+# A stored name's region becomes part of a host name, so nothing but this shape is read back.
+RESOURCE_NAME = re.compile("projects/[^/]*/locations/[a-z]+-[a-z]+[0-9]+/persistentResources/[^/]+")
 
 
 class Location(NamedTuple):
@@ -26,6 +29,11 @@ class Pool(NamedTuple):
     autoscaled: bool = False
     disk_type: str = ""  # of each machine's boot disk; unset means Vertex AI's default
     disk_gib: int = 0
+    reported: int = 0  # the size that Vertex AI gives for an autoscaled pool, if it gives one
+
+    @property
+    def size(self) -> int:
+        return max(self.replicas, self.reported)
 
 
 @dataclass(frozen=True, slots=True)

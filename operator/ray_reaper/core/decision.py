@@ -8,9 +8,10 @@ from ray_reaper.api.values.times import format_time
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.cost.estimate import dollars
 from ray_reaper.core.rules import Ruling
+from ray_reaper.core.state.record import StillBilling
 
 
-@dataclass(slots=True)  # not frozen, which is slow to build, and there is one for every cluster
+@dataclass(frozen=True, slots=True)
 class Decision:
     """A ruling after the limits, which may have turned its Reap into a Keep."""
 
@@ -36,9 +37,10 @@ class Decision:
         message = f"{self.message}; {why}"
         return replace(self, verdict=Verdict.KEEP, reason=reason, message=message, reap_at=reap_at)
 
-    def entry(self) -> Entry:
+    def entry(self, billing: StillBilling | None = None) -> Entry:
         cost = dollars(self.hourly_cost)
-        return entry_for(self.cluster, self.verdict, self.reason, self.message, cost, self.reap_at)
+        entry = entry_for(self.cluster, self.verdict, self.reason, self.message, cost, self.reap_at)
+        return Result(Outcome.STILL_BILLING, *billing).added_to(entry) if billing else entry
 
 
 def entry_for(
@@ -71,6 +73,10 @@ class Result:
     detail: str
     ended_at: datetime
     unread: str = ""  # if Spared only because something could not be read, that source
+
+    @property
+    def is_gone(self) -> bool:
+        return self.outcome in (Outcome.REAPED, Outcome.ALREADY_GONE, Outcome.REPLACED)
 
     def added_to(self, entry: Entry) -> Entry:
         changes = {

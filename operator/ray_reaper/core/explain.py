@@ -23,6 +23,7 @@ from ray_reaper.core.evidence.runs import RegistryRows
 from ray_reaper.core.evidence.store import StoreEvidence
 from ray_reaper.core.holds import KEEP_LABEL, NO_HOLDS, Holds
 from ray_reaper.core.rules import Ruling, judge
+from ray_reaper.core.state.document import PolicyState
 
 # Seconds from now, to beyond the longest duration that a policy can hold.
 _LOOKS_AHEAD = (0, *(2**power for power in range(33)))
@@ -53,13 +54,14 @@ class Scene:
     spec: PolicySpec
     facts: Facts
     holds: Holds = NO_HOLDS
+    state: PolicyState | None = None  # with what the sweep saw, so that time moves on from there
 
     def case(self, seconds_later: int = 0) -> Case:
         later, store = timedelta(seconds=seconds_later), self.facts.store
         if isinstance(store, StoreEvidence):
             store = replace(store, now=store.now + later)
         facts = replace(self.facts, now=self.facts.now + later, store=store)
-        cases = open_cases(self.spec, facts, self.holds)
+        cases = open_cases(self.spec, facts, self.holds, self.state)
         return next(case for case in cases if case.cluster.identity == self.identity)
 
 
@@ -68,7 +70,8 @@ _Change = tuple[str, Callable[[Scene], Scene]]
 
 def what_would_change(decision: Decision, scene: Scene) -> list[str]:
     """Return a sentence for each way in which the verdict could change."""
-    now = scene.facts.now
+    now, case = scene.facts.now, decision.ruling.case
+    scene = replace(scene, state=PolicyState(records={scene.identity: case.record._replace(seen=case.seen)}))
     if decision.reap:
         return list(_once_reapable(decision))
     if decision.reason is Reason.OUTSIDE_WINDOW and decision.reap_at:
@@ -148,7 +151,10 @@ def _unprotected(scene: Scene) -> Scene:
     spec = scene.spec.model_copy(update={"holds": ()})
     store = scene.facts.store
     store = replace(store, keeps={}) if isinstance(store, StoreEvidence) else store
-    return Scene(scene.identity, spec, replace(scene.facts, resources=clusters, store=store))
+    facts = replace(
+        scene.facts, resources=clusters, store=store, peers=replace(scene.facts.peers, holds=NO_HOLDS)
+    )
+    return replace(scene, spec=spec, facts=facts, holds=NO_HOLDS)
 
 
 def _run_ended(scene: Scene) -> Scene:
@@ -169,7 +175,8 @@ def _registry_in_use(scene: Scene) -> Scene:
 
 
 def _ray_idle(scene: Scene) -> Scene:
-    return replace(scene, facts=replace(scene.facts, activity={scene.identity: Idle(scene.facts.now)}))
+    now = scene.facts.now
+    return replace(scene, facts=replace(scene.facts, activity={scene.identity: Idle(now)}, probed_at=now))
 
 
 def _why_never(scene: Scene) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ray_reaper.api.status import Mode, Reason
+from ray_reaper.api.status import Reason
 from ray_reaper.api.values.text import one_line
 from ray_reaper.core import windows
 from ray_reaper.core.cluster import Identity
@@ -49,11 +49,7 @@ class Intent(StrEnum):
 class Authority:
     """Whether whoever made the plan may still delete, as read just now."""
 
-    mode: Mode
-    pause: str | None  # why deletes are paused, if they are
-    leading: bool
-    planned_generation: tuple[str, int]  # the policy's uid and generation
-    generation: tuple[str, int] | None  # the same now; None if the policy is gone
+    forbidden: str | None  # why not: a pause, an edit of the policy, or another process that has taken over
     still_planned: Collection[Identity]  # what the latest sweep reaps
     holds: Holds
 
@@ -90,9 +86,11 @@ def why_not_delete(snapshot: Snapshot) -> Refusal | None:
         return Refusal(why, "" if isinstance(fresh.case.activity, Busy) else "ray")
     if intent.forces:
         return None
-    if why := (_not_lifted(intent, fresh) if intent.drains else _disagreement(planned, fresh)):
-        silent = fresh.reap and isinstance(fresh.case.activity, Failure)
-        return Refusal(why, "ray" if silent else unread_source(fresh))
+    if intent.drains:
+        if why := _not_lifted(intent, fresh):
+            return Refusal(why, unread_source(fresh))
+    elif refusal := _disagreement(planned, fresh):
+        return refusal
     if not windows.is_open(fresh.case.spec.windows, fresh.case.now):
         return Refusal("the window closed", "")
     return None
@@ -100,14 +98,8 @@ def why_not_delete(snapshot: Snapshot) -> Refusal | None:
 
 def _no_authority(authority: Authority, fresh: Ruling) -> str | None:
     cluster = fresh.case.cluster
-    if authority.pause:
-        return authority.pause
-    if authority.generation != authority.planned_generation:
-        return f"the policy was {'changed' if authority.generation else 'deleted'}"
-    if authority.mode is not Mode.ENFORCE:
-        return f"the mode is {authority.mode}"
-    if not authority.leading:
-        return "this process is stopping, or is not sure that it is still the leader"
+    if authority.forbidden:
+        return authority.forbidden
     # A delete can queue for minutes, while later sweeps trip the breaker or begin its count again.
     if cluster.identity not in authority.still_planned:
         return "a later sweep no longer reaps it"
@@ -148,18 +140,22 @@ def ray_objection(intent: Intent, activity: Activity | None) -> str | None:
     return None
 
 
-def _disagreement(planned: Ruling, fresh: Ruling) -> str | None:
+def _disagreement(planned: Ruling, fresh: Ruling) -> Refusal | None:
     if not fresh.reap or fresh.reason is not planned.reason:
-        return f"a second look found {fresh.reason}: {fresh.message}"
+        return Refusal(f"a second look found {fresh.reason}: {fresh.message}", unread_source(fresh))
     # One silence is too few. A command deletes after two, and the operator after its confirmations.
-    fell_silent = isinstance(planned.case.activity, Idle) and not isinstance(fresh.case.activity, Idle)
+    was_idle, unproven = isinstance(planned.case.activity, Idle), fresh.inferred and not planned.inferred
+    fell_silent = isinstance(fresh.case.activity, Failure) and (
+        was_idle or (fresh.case.ray_may_yet_answer and unproven)
+    )
     if fell_silent and fresh.reason is not Reason.MAX_AGE_EXCEEDED:
-        return "Ray said that it was idle, and gave no usable answer to the second look"
-    if fresh.inferred and not planned.inferred:
+        return Refusal(f"Ray gave no usable answer to the second look: {fresh.case.activity}", "ray")
+    if unproven:
         # A proven verdict skips the confirmations, so without its proof this one has had none.
-        return "a second look no longer found proof that its run has ended"
+        return Refusal("a second look no longer found proof that its run has ended", "")
     if fresh.case.cluster.may_run_ray and fresh.case.activity is None:
-        return f"it has become {one_line(fresh.case.cluster.state, 32)} since the plan, and Ray was not asked"
+        state = one_line(fresh.case.cluster.state, 32)
+        return Refusal(f"it has become {state} since the plan, and Ray was not asked", "")
     return None
 
 
@@ -184,7 +180,7 @@ def why_not_remove(intent: Intent, decision: Decision, activity: Activity | None
         if why := _not_lifted(intent, ruling):
             return why
         if decision.reason is Reason.TOO_MANY_UNKNOWN and not intent.drains:
-            return "the evidence may be wrong (TooManyUnknown); --drain asks Ray instead, --force asks nobody"
+            return "the evidence may be wrong (TooManyUnknown); --drain heeds Ray instead, --force nothing"
         if case.spec.limits.max_deletes == 0:  # one delete fits any other budget
             return "limits.maxDeletes is 0; --force overrides that"
         if not windows.is_open(case.spec.windows, case.now):

@@ -4,19 +4,19 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from ray_reaper.api.hold import Hold
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import StoredHold
+from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.text import one_line
 from ray_reaper.api.values.times import format_time, parse_until
-from ray_reaper.core.cluster import Location, RayCluster
-from ray_reaper.core.evidence.facts import Facts
+from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.evidence.store import Keep
-from ray_reaper.core.scope.projects import Project
 from ray_reaper.core.scope.reach import EVERYWHERE, Places, Reach
 
 KEEP_LABEL = "ray-reaper-keep"
@@ -25,9 +25,29 @@ _MOST_NAMES_STORED = 3
 _ENDING = 4
 
 
+class Origin(NamedTuple):
+    """The policy that something comes from. Only a document in the store has a time and a URL."""
+
+    policy: str
+    written: datetime | None = None
+    url: str = ""
+
+    def describe(self, now: datetime) -> str:
+        name = f"the policy {one_line(self.policy, 320)}"
+        if self.written is None:
+            return name
+        age = format_duration(now - self.written)
+        return f"{name} (as of {age} ago; if that policy is gone, delete {self.url})"
+
+
+def without_age(sentence: str) -> str:
+    """Return a sentence up to the age of its origin, which moves with the clock and is no news."""
+    return sentence.partition(" (as of ")[0]
+
+
 @dataclass(frozen=True, slots=True)
 class BindingHold:
-    policy: str  # empty for the policy that is being swept
+    origin: Origin | None  # None for the policy that is being swept
     hold: Hold
     reach: Reach
     allowance: Reach = EVERYWHERE  # of the policy's namespace
@@ -48,28 +68,42 @@ def binding_holds(
     reach = Reach.of_spec(spec)
     if allowance.names and not reach.names <= allowance.names:
         reach = EVERYWHERE  # it names a project that it may not, so its holds could be for any that it may
-    holds = []
-    for stored in last_stored[:_MOST_STORED]:
-        hold = Hold.model_construct(name=stored.name, written_region=stored.region, until=stored.until)
-        holds.append(BindingHold(policy, hold, _only(stored.project) or EVERYWHERE, allowance))
+    holds = restored_holds(Origin(policy), last_stored, EVERYWHERE, allowance)
     for raw in spec["holds"][:_MOST_STORED] if isinstance(spec.get("holds"), list) else ():
         with suppress(ValueError):
             hold = Hold.salvage(raw)
-            holds.append(BindingHold(policy, hold, _only(hold.project) or reach, allowance))
-    return holds[::-1]  # as written before as stored, since only the first has the reason
+            holds.append(BindingHold(Origin(policy), hold, _only(hold.project) or reach, allowance))
+    return holds[::-1]  # the latest first, since the first that fits gives the reason
+
+
+def restored_holds(
+    origin: Origin, stored: Sequence[StoredHold], reach: Reach, allowance: Reach
+) -> list[BindingHold]:
+    """`reach` is the policy's, which narrows a hold that was stored for any project or for a folder."""
+
+    def restored(each: StoredHold) -> BindingHold:
+        hold = Hold.model_construct(
+            name=each.name, written_region=each.region, until=each.until, reason=each.reason
+        )
+        own = replace(reach, names=frozenset([each.project])) if "/" in each.project else _only(each.project)
+        return BindingHold(origin, hold, own or reach, allowance)
+
+    return [restored(each) for each in stored[:_MOST_STORED]]
 
 
 def stored_holds(holds: Sequence[BindingHold]) -> list[StoredHold]:
-    """Return the holds for a status, the oldest first. One that binds in many places is stored for all."""
-    stored: dict[StoredHold, None] = {}
+    """Return the holds for a state, the oldest first. One that binds in many places is stored for all."""
+    stored: dict[object, StoredHold] = {}
     for held in reversed(holds):
         names, hold = held.reach.names or held.allowance.names, held.hold
         # A file's reader knows no allowance, so a hold that is plainly outside it must not be stored.
         if _is_plainly_outside(names, held.allowance):
             continue
         for name in sorted(names) if 0 < len(names) <= _MOST_NAMES_STORED else [""]:
-            stored[StoredHold(project=name, name=hold.name, region=hold.region, until=hold.until)] = None
-    return list(stored)[:_MOST_STORED]
+            stored[name, hold.name, hold.region, hold.until] = StoredHold(
+                project=name, name=hold.name, region=hold.region, until=hold.until, reason=hold.reason
+            )
+    return list(stored.values())[:_MOST_STORED]
 
 
 def _is_plainly_outside(names: frozenset[str], allowance: Reach) -> bool:
@@ -132,7 +166,7 @@ NO_HOLDS = Holds()
 
 
 def own_holds(spec: PolicySpec) -> Holds:
-    return Holds(BindingHold("", hold, _only(hold.project) or EVERYWHERE) for hold in spec.holds)
+    return Holds(BindingHold(None, hold, _only(hold.project) or EVERYWHERE) for hold in spec.holds)
 
 
 def protection_of(
@@ -140,10 +174,11 @@ def protection_of(
 ) -> str | None:
     """Return a sentence on what protects it: the first of these holds, this keep, or the keep label."""
     if holds:
-        hold, policy = holds[0].hold, holds[0].policy
+        hold, origin = holds[0].hold, holds[0].origin
         until = f"until {format_time(hold.until)}" if hold.until else "for good"
         reason = f": {one_line(hold.reason, 256)}" if hold.reason else ""
-        return f"a hold{f' in the policy {policy}' if policy else ''} ({hold.name}) keeps it {until}{reason}"
+        where = f" in {origin.describe(now)}" if origin else ""
+        return f"a hold{where} ({one_line(hold.name, 256)}) keeps it {until}{reason}"
     if keep:
         reason = f": {one_line(keep.reason, 256)}" if keep.reason else ""
         return f"{one_line(keep.by, 100)} keeps it until {format_time(keep.until)}{reason}"
@@ -154,37 +189,3 @@ def protection_of(
         return label if parse_until(value) > now else None
     except ValueError:
         return f"{label}, which is no date and so keeps it for good"
-
-
-def unmatched_holds(spec: PolicySpec, facts: Facts) -> list[Hold]:
-    """Return the policy's holds that protect nothing, unless that could be because a listing failed."""
-    own, named, matched = own_holds(spec), set(), set()
-    for cluster in facts.resources:
-        for held in own.naming(cluster, facts.now):
-            named.add(id(held.hold))
-            if held.may_bind(cluster, facts.places):
-                matched.add(id(held.hold))
-    doubted = [hold for hold in spec.holds if id(hold) not in matched]
-    if not doubted or facts.coverage.unfound:
-        return []
-    listed_as = _swept_projects(spec, facts)
-    # A found project can deny us for good, which must not hide every typing error in the others.
-    regions = {place.region for place in facts.unread if place not in facts.coverage.denied}
-
-    def could_be_unseen(hold: Hold) -> bool:
-        if hold.project is None:
-            return bool(regions) and hold.region in (None, *regions)
-        if (project := listed_as.get(hold.project)) is None:
-            # It may be for another policy's project, but if its name fits here, the project may be mistyped.
-            return id(hold) not in named
-        return any(Location(project, r) in facts.unread for r in spec.regions if hold.region in (None, r))
-
-    return [hold for hold in doubted if not could_be_unseen(hold)]
-
-
-def _swept_projects(spec: PolicySpec, facts: Facts) -> dict[str, str]:
-    """Return the name under which each project was listed, by its id and by its number."""
-    written = spec.scope.projects if spec.scope else filter(None, [spec.project])
-    known = (project for project in facts.places.projects.values() if isinstance(project, Project))
-    pairs = {(p.id, p.number) for p in known} | {(c.project, c.project_number) for c in facts.resources}
-    return {name: name for name in written} | {name: pair[0] for pair in pairs for name in pair}

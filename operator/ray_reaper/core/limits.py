@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Reason
@@ -11,48 +12,72 @@ from ray_reaper.api.values.times import format_time
 from ray_reaper.core import windows
 from ray_reaper.core.cluster import Identity
 from ray_reaper.core.decision import Decision
-from ray_reaper.core.memory.breakers import Doubts
-from ray_reaper.core.memory.capacity import CAPACITY
-from ray_reaper.core.memory.state import Memory
+from ray_reaper.core.evidence.activity import Idle
+from ray_reaper.core.evidence.facts import Facts
+from ray_reaper.core.evidence.runs import RegistryRows
 from ray_reaper.core.scope.fairness import in_turns
+from ray_reaper.core.state.document import MOST_RECORDS, PolicyState
 
 
-def hold_doubted(decisions: Sequence[Decision], doubts: Doubts, spec: PolicySpec) -> list[Decision]:
-    headerless, most = sum(d.reason is Reason.NO_HEADER for d in decisions), spec.limits.max_no_header
-    if headerless > most:
-        tripped = f"{counted(headerless, 'cluster')} with no header is over limits.maxNoHeader {most}"
+class Doubts(NamedTuple):
+    """So many clusters look orphaned at once that the evidence itself is in doubt."""
+
+    registry: bool  # there are, or lately were, too many clusters with no header
+    headerless: int
+    lapsed: frozenset[Identity]  # if there are so many that launchers may be unable to write
+
+
+def doubts_about(condemned: Sequence[Decision], spec: PolicySpec, facts: Facts, was_tripped: bool) -> Doubts:
+    headerless = sum(decision.reason is Reason.NO_HEADER for decision in condemned)
+    trusted = isinstance(facts.registry, RegistryRows) and not facts.registry.table_is_empty
+    still_tripped = was_tripped and not (headerless == 0 and trusted and not facts.unread)
+    # The lease has lapsed, but Ray has not said that the cluster is idle.
+    lapsed = frozenset(
+        d.cluster.identity
+        for d in condemned
+        if d.reason is Reason.LEASE_LAPSED and d.cluster.may_run_ray
+        if not isinstance(d.ruling.case.activity, Idle)
+    )
+    return Doubts(
+        registry=headerless > spec.limits.max_no_header or still_tripped,
+        headerless=headerless,
+        lapsed=lapsed if len(lapsed) > spec.limits.max_lapsed else frozenset(),
+    )
+
+
+def hold_doubted(decision: Decision, doubts: Doubts) -> Decision:
+    limits = decision.ruling.case.spec.limits
+    if decision.cluster.identity in doubts.lapsed:
+        over = f"{counted(len(doubts.lapsed), 'lapsed lease')} is over limits.maxLapsed {limits.max_lapsed}"
+        why = f"{over}, so launchers may be unable to write to the store"
+    elif decision.reason is Reason.NO_HEADER and doubts.registry:
+        limit = f"limits.maxNoHeader {limits.max_no_header}"
+        over = f"{limit} was passed earlier, which holds until the spec is edited"
+        if doubts.headerless > limits.max_no_header:
+            over = f"{counted(doubts.headerless, 'cluster')} with no header is over {limit}"
+        why = f"{over}, so the registry may be wrong or damaged"
     else:
-        tripped = f"limits.maxNoHeader {most} was passed earlier, which holds until the spec is edited"
-    why = {
-        Reason.NO_HEADER: f"{tripped}, so the registry may be wrong or damaged",
-        Reason.LEASE_LAPSED: (
-            f"{counted(len(doubts.lapsed), 'lapsed lease')} is over limits.maxLapsed "
-            f"{spec.limits.max_lapsed}, so launchers may be unable to write to the store"
-        ),
-    }
-    return [
-        d.held_back(Reason.TOO_MANY_UNKNOWN, why[d.reason]) if doubts.cover(d.ruling) else d
-        for d in decisions
-    ]
+        return decision
+    return decision.held_back(Reason.TOO_MANY_UNKNOWN, why)
 
 
-def await_confirmation(decision: Decision, memory: Memory) -> Decision:
+def await_confirmation(decision: Decision, state: PolicyState) -> Decision:
     if not (decision.reap and decision.ruling.inferred):
         return decision
     spec, now = decision.ruling.case.spec, decision.ruling.case.now
-    state = memory.state_of(decision.cluster)
-    if state.first_counted is None or state.last_counted is None:
-        return decision.held_back(
-            Reason.CONFIRMING, f"the memory is full, so it waits for room among {CAPACITY} clusters"
-        )
-    warned_from = state.notified if spec.notify and spec.notify.required else state.first_counted
-    missing, warned_at = spec.confirmations - state.confirmations, (warned_from or now) + spec.warn_before
+    if state.left_out or (planned := state.records[decision.cluster.identity].planned) is None:
+        why = f"the policy selects more than the {MOST_RECORDS:,} clusters that it can remember"
+        return decision.held_back(Reason.CONFIRMING, why)
+
+    warned_from = planned.notified if spec.notice_required else planned.since
+    missing, warned_at = spec.confirmations - planned.confirmations, (warned_from or now) + spec.warn_before
     if missing <= 0 and warned_from and now >= warned_at:
         return decision
-    reap_at = max(warned_at, state.last_counted + spec.interval * missing)
+
+    reap_at = max(warned_at, planned.last_counted + spec.interval * missing)
     if not windows.is_open(spec.windows, reap_at):
         reap_at = windows.next_opening(spec.windows, reap_at) or reap_at
-    waits = [f"confirmed by {state.confirmations} of {spec.confirmations} sweeps"] if missing > 0 else []
+    waits = [f"confirmed by {planned.confirmations} of {spec.confirmations} sweeps"] if missing > 0 else []
     if warned_from is None:
         waits.append("warnBefore starts once the webhook has taken a notice of it")
     elif now < warned_at:
@@ -88,5 +113,5 @@ def keep_to_budget(
 
 def _turn(decision: Decision) -> tuple[float, float]:
     # Those never tried go first, so that clusters that refuse to go cannot use up every budget.
-    tried = decision.ruling.case.remembered.last_tried
+    tried = decision.ruling.case.record.last_tried
     return tried.timestamp() if tried else 0, -(decision.hourly_cost or 0)

@@ -1,11 +1,12 @@
-"""From facts to a plan: the rules, the memory, then the limits."""
+"""From facts to a plan: the rules, the records, then the limits."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from ray_reaper.api.hold import Hold
 from ray_reaper.api.policy import PolicySpec
-from ray_reaper.api.status import Mode, Reason, Verdict
+from ray_reaper.api.status import Mode, Reason
 from ray_reaper.core import limits
 from ray_reaper.core.cluster import Identity, RayCluster
 from ray_reaper.core.cost.estimate import cost_by_shape, total_cost
@@ -14,21 +15,24 @@ from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.case import open_cases
 from ray_reaper.core.evidence.facts import Facts, Unread
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.holds import NO_HOLDS, Holds, unmatched_holds
-from ray_reaper.core.memory.breakers import doubts_about
-from ray_reaper.core.memory.state import Memory
-from ray_reaper.core.memory.transitions import advance, carried_into, with_due
+from ray_reaper.core.history.lines import HistoryLine
+from ray_reaper.core.holds import NO_HOLDS, Holds
 from ray_reaper.core.rules import judge, unread_source
 from ray_reaper.core.scope.fairness import in_turns
+from ray_reaper.core.state import transitions, trial
+from ray_reaper.core.state.document import Change, Kind, PolicyState
+from ray_reaper.core.state.record import Record
+from ray_reaper.core.unmatched_holds import unmatched_holds
 
 
 @dataclass(frozen=True, slots=True)
-class History:
-    """What the operator knows and a single command does not."""
+class PlanContext:
+    """What a policy that is swept again and again knows, and a single command does not."""
 
-    memory: Memory
+    state: PolicyState
     generation: int
     mode: Mode
+    paused: bool = False  # by a person, and not just for want of an answer
     under_way: Collection[Identity] = frozenset()  # deletes that have not ended, of any policy
     gone: Collection[Identity] = frozenset()  # seen to be gone, perhaps after they were listed
 
@@ -37,14 +41,21 @@ class History:
 class Plan:
     spec: PolicySpec
     facts: Facts
-    decisions: tuple[Decision, ...]  # Reap, then those that a limit holds, then Keep; dearest first in each
-    condemned: list[Decision]  # all that the rules would reap, whether or not a limit holds it
-    due: tuple[Decision, ...]  # the Reap verdicts with no delete under way
-    unjudged: list[Decision]  # kept only because something could not be read
-    unmanaged: tuple[RayCluster, ...]
-    breaker_tripped: bool  # by limits.maxNoHeader
-    too_many_lapsed: bool
-    memory: Memory | None  # for the next sweep
+    condemned: Sequence[Decision]  # all that the rules would reap: Reap first, then those that a limit holds
+    spared: Sequence[Decision]  # all that the rules keep. Both lists have the dearest first
+    due: Sequence[Decision]  # the Reap verdicts with no delete under way
+    unmanaged: Sequence[RayCluster]
+    doubts: limits.Doubts
+
+    # The rest is empty without a context.
+    state: PolicyState = field(default_factory=PolicyState)  # for the next sweep
+    changes: Sequence[Change] = ()
+    lines: Sequence[HistoryLine] = ()
+    late_ends: Sequence[tuple[Identity, Record]] = ()  # gone since a delete that was never seen to end
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return [*self.condemned, *self.spared]
 
     @property
     def reapable(self) -> list[Decision]:
@@ -53,6 +64,19 @@ class Plan:
     @property
     def kept(self) -> list[Decision]:
         return [decision for decision in self.decisions if not decision.reap]
+
+    @property
+    def unjudged(self) -> list[Decision]:
+        """Those that are kept only because something could not be read."""
+        return [decision for decision in self.spared if unread_source(decision.ruling)]
+
+    @property
+    def breaker_tripped(self) -> bool:
+        return self.doubts.registry
+
+    @property
+    def too_many_lapsed(self) -> bool:
+        return bool(self.doubts.lapsed)
 
     @property
     def wasted_per_hour(self) -> float | None:
@@ -68,14 +92,6 @@ class Plan:
         return unread
 
     @property
-    def awaiting_notice(self) -> list[Decision]:
-        """With notify.required, those whose warnBefore starts only once a notice has named them."""
-        if not (self.memory and self.spec.notify and self.spec.notify.required):
-            return []
-        states = ((decision, self.memory.state_of(decision.cluster)) for decision in self.condemned)
-        return [decision for decision, state in states if state.first_counted and not state.notified]
-
-    @property
     def unmatched_holds(self) -> list[Hold]:
         return unmatched_holds(self.spec, self.facts) if self.spec.holds else []
 
@@ -87,57 +103,89 @@ class Plan:
 
 
 def make_plan(
-    spec: PolicySpec, facts: Facts, prices: PriceList, holds: Holds = NO_HOLDS, history: History | None = None
+    spec: PolicySpec,
+    facts: Facts,
+    prices: PriceList,
+    holds: Holds = NO_HOLDS,
+    context: PlanContext | None = None,
 ) -> Plan:
-    """Judge each selected cluster, then limit. With no history, whoever asks stands for the confirmations."""
-    memory = carried_into(history.memory, spec, history.generation) if history else None
-    rulings = list(map(judge, open_cases(spec, facts, holds, memory)))
-    if history and history.gone:
-        facts = replace(facts, resources=[c for c in facts.resources if c.identity not in history.gone])
-        rulings = [ruling for ruling in rulings if ruling.case.cluster.identity not in history.gone]
+    """Judge each selected cluster, then limit. A command has no context, and skips the confirmations."""
+    if context is None:
+        return _limited(_judged(spec, facts, prices, holds, PolicyState()), (), "")[0]
+
+    last = transitions.before_judging(context.state, spec, facts, context.generation, context.paused)
+    last = trial.under_spec(last, spec, facts.now)
+    facts = replace(facts, resources=[c for c in facts.resources if c.identity not in context.gone])
+    plan = _judged(spec, facts, prices, holds, last)
+
+    state, gone = transitions.after_judging(last, plan.decisions, facts, context.under_way)
+    plan = replace(plan, condemned=[limits.await_confirmation(each, state) for each in plan.condemned])
+    plan, last_served = _limited(plan, context.under_way, state.last_served)
+    state = replace(state, breaker_generation=context.generation if plan.doubts.registry else None)
+    if context.mode is Mode.ENFORCE:
+        state = replace(_with_due(state, plan), last_served=last_served)
+    else:
+        state = transitions.with_due(state, (), (), (), facts.now)
+
+    lines, changes = list[HistoryLine](), _changes(context.state, state, plan, facts.now)
+    if spec.dry_run:
+        state, lines, used_again = trial.after_dry_run(last, state, plan.decisions, gone, facts.now)
+        changes += used_again
+    state = replace(state, leases_doubted=plan.too_many_lapsed)
+    late_ends = [(identity, last.records[identity]) for identity in gone if last.records[identity].delete]
+    return replace(plan, state=state, changes=changes, lines=lines, late_ends=late_ends)
+
+
+def _judged(spec: PolicySpec, facts: Facts, prices: PriceList, holds: Holds, state: PolicyState) -> Plan:
+    """Return the rules' verdicts, held back only where so many agree that the evidence is in doubt."""
     cost_of = cost_by_shape(prices, spec.prices)
+    rulings = map(judge, open_cases(spec, facts, holds, state))
     decisions = sorted((Decision.of(ruling, cost_of(ruling.case.cluster)) for ruling in rulings), key=_rank)
-    condemned = [decision for decision in decisions if decision.verdict is Verdict.REAP]
-    kept = [decision for decision in decisions if decision.verdict is Verdict.KEEP]
-
-    was_tripped = memory is not None and memory.breaker_generation is not None
-    doubts = doubts_about([decision.ruling for decision in condemned], spec, facts, was_tripped)
-    condemned = limits.hold_doubted(condemned, doubts, spec)
-    if history and memory:
-        # Dearest first, so that if the memory is full, it is the cheapest that wait.
-        memory = advance(memory, [d.ruling for d in decisions], doubts, spec, facts, history.generation)
-        condemned = [limits.await_confirmation(decision, memory) for decision in condemned]
-    condemned = limits.await_window(condemned, spec, facts.now)
-    under_way = history.under_way if history else ()
-    condemned, last_served = limits.keep_to_budget(
-        condemned, spec, under_way, memory.last_served if memory else ""
-    )
-    condemned.sort(key=lambda decision: not decision.reap)
-
-    starting = [d for d in condemned if d.reap and d.cluster.identity not in under_way]
-    due = tuple(in_turns(starting, lambda decision: decision.cluster.project))
-    if memory and history and history.mode is Mode.ENFORCE and not facts.store_pause:
-        # A delete that cannot start loses its count and its turn, which must not hide that it is stuck.
-        retried = (Reason.CONFIRMING, Reason.OVER_BUDGET) if spec.limits.max_deletes else ()
-        waiting = (d.cluster for d in condemned if d.reap or d.reason in retried)
-        memory = replace(
-            with_due(memory, (d.cluster for d in due), waiting, facts.now), last_served=last_served
-        )
-    elif memory:
-        memory = with_due(memory, (), (), facts.now)
-    selected = {id(ruling.case.cluster) for ruling in rulings}
+    condemned = [decision for decision in decisions if decision.reap]
+    doubts = limits.doubts_about(condemned, spec, facts, was_tripped=state.breaker_generation is not None)
+    selected = {decision.cluster.identity for decision in decisions}
     return Plan(
         spec,
         facts,
-        decisions=(*condemned, *kept),
-        condemned=condemned,
-        due=due,
-        unjudged=[decision for decision in kept if unread_source(decision.ruling)],
-        unmanaged=tuple(c for c in facts.resources if c.is_ray and id(c) not in selected),
-        breaker_tripped=doubts.headerless,
-        too_many_lapsed=bool(doubts.lapsed),
-        memory=memory,
+        condemned=[limits.hold_doubted(decision, doubts) for decision in condemned],
+        spared=[decision for decision in decisions if not decision.reap],
+        due=(),
+        unmanaged=[
+            cluster for cluster in facts.resources if cluster.is_ray and cluster.identity not in selected
+        ],
+        doubts=doubts,
     )
+
+
+def _limited(plan: Plan, under_way: Collection[Identity], last_served: str) -> tuple[Plan, str]:
+    condemned = limits.await_window(plan.condemned, plan.spec, plan.facts.now)
+    condemned, last_served = limits.keep_to_budget(condemned, plan.spec, under_way, last_served)
+    condemned.sort(key=lambda decision: not decision.reap)
+    starting = [d for d in condemned if d.reap and d.cluster.identity not in under_way]
+    due = in_turns(starting, lambda decision: decision.cluster.project)
+    return replace(plan, condemned=condemned, due=due), last_served
+
+
+def _with_due(state: PolicyState, plan: Plan) -> PolicyState:
+    # A delete that cannot start loses its count and its turn, which must not hide that it is stuck.
+    retried = (Reason.CONFIRMING, Reason.OVER_BUDGET) if plan.spec.limits.max_deletes else ()
+    waiting = {decision.cluster.identity for decision in plan.condemned if decision.reason in retried}
+    due, starting = ({decision.cluster.identity for decision in each} for each in (plan.reapable, plan.due))
+    return transitions.with_due(state, due, starting, waiting, plan.facts.now)
+
+
+def _changes(last: PolicyState, state: PolicyState, plan: Plan, now: datetime) -> list[Change]:
+    was_tripped = last.breaker_generation is not None or last.leases_doubted
+    tripped = (plan.breaker_tripped or plan.too_many_lapsed) and not was_tripped
+    changes = [Change(Kind.BREAKER_TRIPPED)] if tripped else []
+    for decision in plan.decisions:
+        if (record := state.records.get(decision.cluster.identity)) is None:
+            continue
+        if record.billing and not decision.ruling.case.record.billing:
+            changes.append(Change(Kind.STILL_BILLING, decision.entry(record.billing), record.labels))
+        elif record.planned and record.planned.since == now and not record.billing:
+            changes.append(Change(Kind.PLANNED, decision.entry(), record.labels))
+    return changes
 
 
 def _rank(decision: Decision) -> tuple[float, str, str, str]:

@@ -80,7 +80,7 @@ RULES = (
     _keep(Reason.UNKNOWN_STATUS, fits.unknown_status, "a row's status is empty or unknown", "registry"),
     _keep(Reason.REGISTRY_EMPTY, fits.registry_empty, "the registry has no rows at all", "registry"),
     _keep(Reason.TOO_YOUNG, fits.too_young, "it is under minAge"),
-    _keep(Reason.RAY_UNREACHABLE, fits.ray_unreachable, "Ray gave no usable answer", unread="ray"),
+    _keep(Reason.RAY_UNREACHABLE, fits.ray_unreachable, "Ray gave no usable answer"),
     _keep(Reason.WITHIN_TTL, fits.within_ttl, "idleTTL or maxAge has not passed"),
     _keep(Reason.TOO_YOUNG, fits.header_may_yet_come, "no header, but it has only just started", "registry"),
     _reap(Reason.NO_HEADER, fits.no_header, "it has no header", "registry"),
@@ -91,7 +91,7 @@ _BEFORE_REGISTRY = tuple(takewhile(lambda rule: rule.unread != "registry", RULES
 _BEFORE_RAY = tuple(takewhile(lambda rule: not rule.needs_ray, RULES))
 
 
-@dataclass(slots=True)  # not frozen, which is slow to build, and there is one for every cluster
+@dataclass(frozen=True, slots=True)
 class Ruling:
     """What the rules say of a cluster, before any limit."""
 
@@ -144,8 +144,9 @@ def unread_source(ruling: Ruling) -> str:
     case = ruling.case
     if ruling.rule.unread or ruling.reap or not isinstance(case.activity, Failure):
         return ruling.rule.unread
-    # A killed launcher leaves a live row, which only Ray can show to be dead.
-    return "ray" if judge(replace(case, activity=Idle())).reap else ""
+    # Silence counts only where an answer could have changed the verdict, or where it stops idle time.
+    stops_the_clock = ruling.reason is Reason.RAY_UNREACHABLE and case.may_still_be_busy
+    return "ray" if stops_the_clock or judge(replace(case, activity=Idle())).reap else ""
 
 
 def needs_registry(case: Case) -> bool:

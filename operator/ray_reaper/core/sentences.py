@@ -12,6 +12,10 @@ def ago(moment: datetime, case: Case) -> str:
     return f"{format_duration(case.now - moment)} ago"
 
 
+def seen_by(case: Case) -> str:
+    return f", as seen by {case.seen_by.describe(case.now)}" if case.seen_by else ""
+
+
 def row_name(row: Row) -> str:
     run = f"run {one_line(row.run_id, 100)}"
     return run if row.job_id is None else f"job {one_line(row.job_id, 100) or 'with no id'} of {run}"

@@ -9,9 +9,10 @@ from functools import partial
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Mode, Outcome
 from ray_reaper.api.values.text import one_line, some_of
+from ray_reaper.backends.none import SingleSweep, preview
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.cloud.tls import check_ca_file
-from ray_reaper.core.decision import Decision, Result
+from ray_reaper.core.decision import Decision
 from ray_reaper.core.plan import Plan
 from ray_reaper.library.background import GRACE, run_in_background
 from ray_reaper.library.plans import ReapPlan, format_reap_plan, reap_plan_of
@@ -23,7 +24,6 @@ from ray_reaper.library.settings import (
     endpoints_for,
 )
 from ray_reaper.sweep.services import Cloud, connect
-from ray_reaper.sweep.single import SingleSweep, preview
 
 SWEEP_ON_LAUNCH_ENV = "SF_REAP_ON_LAUNCH"
 # A delete takes one to two minutes, and the launcher wants the quota that it frees.
@@ -72,7 +72,7 @@ def reap_clusters(
             logger.warning("DRY RUN: nothing was deleted; pass yes=True for that")
         return plan.due
 
-    sweep = _LoggedSweep("ray_reaper.reap_clusters", Mode.ENFORCE if yes else Mode.DRY_RUN, show)
+    sweep = SingleSweep("ray_reaper.reap_clusters", Mode.ENFORCE if yes else Mode.DRY_RUN, show)
     return reap_plan_of(run_in_background(partial(_run, sweep, spec)), sweep.results)
 
 
@@ -84,7 +84,7 @@ def sweep_on_launch(settings: SettingsLike | None, regions: Sequence[str] | None
     """
     if os.environ.get(SWEEP_ON_LAUNCH_ENV, "").strip().lower() in ("0", "false", "no", "off"):
         return ()
-    sweep = _LoggedSweep("ray_reaper.sweep_on_launch", Mode.ENFORCE, _show_what_is_readable)
+    sweep = SingleSweep("ray_reaper.sweep_on_launch", Mode.ENFORCE, _show_what_is_readable)
     try:
         spec = _spec(settings, regions, DEFAULT_MIN_AGE_SECONDS)
         run_in_background(partial(_run, sweep, spec), LAUNCH_TIMEOUT - GRACE)
@@ -92,13 +92,19 @@ def sweep_on_launch(settings: SettingsLike | None, regions: Sequence[str] | None
         logger.warning("the launch sweep stopped after %.0fs: orphans may still be billing", LAUNCH_TIMEOUT)
     except Exception as error:
         logger.warning("the launch sweep failed: %s", one_line(f"{type(error).__name__}: {error}"))
-    gone = [identity for identity, result in list(sweep.results.items()) if result.outcome is Outcome.REAPED]
+    gone = [identity for identity, result in sweep.results.items() if result.outcome is Outcome.REAPED]
     return tuple(sorted(sweep.chosen[identity].cluster.name for identity in gone))
 
 
 async def _run(sweep: SingleSweep, spec: PolicySpec) -> Plan:
     async with _connected(spec) as cloud:
-        return await sweep.run(cloud, spec)
+        try:
+            return await sweep.run(cloud, spec)
+        finally:
+            for identity, result in sweep.results.items():
+                cluster = sweep.chosen[identity].cluster
+                what = "still billing" if result.outcome is Outcome.STILL_BILLING else result.outcome
+                logger.warning("%s in %s: %s: %s", cluster.name, cluster.region, what, result.detail)
 
 
 def _connected(spec: PolicySpec) -> AbstractAsyncContextManager[Cloud]:
@@ -146,12 +152,3 @@ def _complete(plan: Plan) -> Plan:
 
 def _problems(plan: Plan) -> list[str]:
     return [f"{unread.source} could not be read: {unread.failure}" for unread in plan.failures]
-
-
-class _LoggedSweep(SingleSweep):
-    def ended(self, decision: Decision, result: Result) -> None:
-        super().ended(decision, result)
-        what = "still billing" if result.outcome is Outcome.STILL_BILLING else result.outcome
-        logger.warning(
-            "%s in %s: %s: %s", decision.cluster.name, decision.cluster.region, what, result.detail
-        )

@@ -24,6 +24,7 @@ _METADATA_FIELDS = (
     *("deletionTimestamp", "deletionGracePeriodSeconds"),
 )
 _PAUSED = "wait until the pause is removed"
+NAMESPACE = re.compile("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _OBJECT_NAME = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 
 
@@ -44,6 +45,11 @@ class Manifest:
 
     def is_named(self, name: str) -> bool:
         return name in (self.name, self.full_name)
+
+    @property
+    def key(self) -> str:
+        """namespace/name, as Kubernetes would have it."""
+        return self.full_name if "/" in self.full_name else f"default/{self.name}"
 
     def raw_spec(self) -> dict[str, Any]:
         """Return the spec for the model to parse, or raise PolicyError if what surrounds it is wrong."""
@@ -73,20 +79,19 @@ class Manifest:
             found = "is required" if name is None else f"{quoted(name)} is not a Kubernetes name"
             raise PolicyError(f"metadata.name: {found}: use a-z, digits and -, such as forecasting")
 
+    def check_namespace(self) -> None:
+        given = self._part("metadata").get("namespace") or "default"
+        if not (isinstance(given, str) and NAMESPACE.fullmatch(given)):
+            raise PolicyError(
+                f"metadata.namespace: {quoted(given)} is not a namespace: use a-z, digits and -"
+            )
+
     def holds(self) -> list[BindingHold]:
         """Return its holds as the operator would have them, even if the rest of it cannot be read."""
-        status, stored = self._part("status"), []
-        for raw in (*self.status_entries("holds"), *_holds_in_memory(status)):
+        stored = []
+        for raw in self.status_entries("holds"):
             with suppress(ValueError):
                 stored.append(StoredHold.model_validate(raw))
-        # The stored holds bind until the operator accepts a newer spec. It may refuse a valid one, for a
-        # project that the tenant is not allowed, so only the status can say that it has.
-        generation = self._part("metadata").get("generation")
-        is_current = status.get("mode") and status.get("observedGeneration") == generation
-        if is_current and not status.get("holds"):
-            with suppress(PolicyError):
-                self.spec()
-                stored = []
         return binding_holds(self.full_name, self.body.get("spec"), stored, EVERYWHERE)
 
     def raw_store(self) -> object:
@@ -112,11 +117,6 @@ class Manifest:
 
 def _mappings(items: object) -> list[dict[str, Any]]:
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
-
-
-def _holds_in_memory(status: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return the holds from where 0.1.0 and 0.2.0 stored them."""
-    return _mappings(memory.get("holds")) if isinstance(memory := status.get("memory"), dict) else []
 
 
 def read_manifests(data: bytes) -> list[Manifest]:

@@ -7,6 +7,7 @@ from ray_reaper.api.values.text import quoted
 from ray_reaper.store.interface import Store
 
 STORE_ENV = "RAY_REAPER_STORE"
+NO_STORE = "none"
 STORAGE_EMULATOR = "STORAGE_EMULATOR_HOST"
 
 _FORMS = "write gs://BUCKET, gs://BUCKET/PREFIX or the path of a directory"
@@ -36,8 +37,8 @@ def parse_store_url(text: str) -> str:
 def store_url(given: str | None = None) -> str | None:
     """Return the store that was given, or else the environment's, or None. Raise ValueError."""
     if given is not None:
-        return parse_store_url(given)
-    if not os.environ.get(STORE_ENV, "").strip():
+        return None if given.strip() == NO_STORE else parse_store_url(given)
+    if os.environ.get(STORE_ENV, "").strip() in ("", NO_STORE):
         return None
     try:
         return parse_store_url(os.environ[STORE_ENV])

@@ -1,7 +1,8 @@
-"""The record of a delete: a JSON line in the log before it and after it, and one in the store's history."""
+"""The record of a delete: a line before it and a line after it, in the log and in the history."""
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -46,17 +47,24 @@ class AuditTrail:
     def of(cls, fresh: Ruling, author: Author, hourly_cost: float | None) -> "AuditTrail":
         return cls(author, fresh.case.cluster, fresh.reason, fresh.message, hourly_cost, evidence_of(fresh))
 
-    def started(self) -> None:
+    def started(self, now: datetime, history: HistoryWriter | None) -> None:
+        """Raise OSError if the line cannot be logged. The delete must then not be sent."""
         self._log("delete.started", self.message, None)
+        if history:
+            grounds = self.cluster, self.reason, self.message, self.hourly_cost
+            history.add(deleted_line(self.author.policy, *grounds, None, self.evidence, sent_at=now))
 
     def ended(self, result: Result, history: HistoryWriter | None) -> None:
-        self._log("delete.ended", f"{self.message}; {result.detail}", result.outcome)
+        with suppress(OSError):  # the delete has happened, and must still be counted
+            self._log("delete.ended", f"{self.message}; {result.detail}", result.outcome)
         if history:
             grounds = self.cluster, self.reason, self.message, self.hourly_cost
             history.add(deleted_line(self.author.policy, *grounds, result, self.evidence))
 
     def _log(self, event: str, message: str, outcome: Outcome | None) -> None:
         line = {
+            # Without it, Cloud Logging files whatever comes on standard error as an error.
+            "severity": "WARNING" if outcome is Outcome.STILL_BILLING else "INFO",
             "event": event,
             "resourceName": self.cluster.resource_name,
             "project": self.cluster.project,

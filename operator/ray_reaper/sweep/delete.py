@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Outcome, Reason
 from ray_reaper.api.values.durations import format_duration
 from ray_reaper.cloud.calls.rate_limit import Purpose, Turn
@@ -21,9 +20,10 @@ from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.gate import ANY_ANSWER_FRESH_FOR, Snapshot, why_not_delete
 from ray_reaper.core.holds import Holds
 from ray_reaper.core.rules import Ruling, judge
+from ray_reaper.sweep.admission.slots import SweepSlots
 from ray_reaper.sweep.audit import AuditTrail
-from ray_reaper.sweep.gather import gather_evidence, sources_for_second_look
-from ray_reaper.sweep.host import DeleteObserver, SweepHost
+from ray_reaper.sweep.backend import Backend, Order
+from ray_reaper.sweep.gather import StoreSource, gather_evidence, sources_for_second_look
 from ray_reaper.sweep.services import Cloud
 
 _LAST_READ_OF_STORE = 3.0
@@ -41,19 +41,21 @@ class _Progress:
 class Deleter:
     """The deletes of one sweep."""
 
-    def __init__(self, cloud: Cloud, spec: PolicySpec, host: SweepHost, observer: DeleteObserver) -> None:
-        self._cloud, self._spec, self._host, self._observer = cloud, spec, host, observer
-        self._sources = sources_for_second_look(cloud, spec)
+    def __init__(self, order: Order, backend: Backend) -> None:
+        self._order, self._backend, self._ledger = order, backend, backend.ledger
+        self._cloud, self._spec = backend.ledger.cloud, order.spec
+        self._sources = sources_for_second_look(order.spec, backend.ledger)
+        self._slots = SweepSlots(backend.ledger.shared.slots, order.spec.limits.concurrency, self._on_wait)
         self._queues: dict[Location, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def delete(self, decision: Decision) -> None:
-        """Take the decision to its outcome, and tell the observer. Only a cancellation is raised."""
-        progress = _Progress(decision)
+        """Take the decision to its outcome, and enter that in the ledger. Only a cancellation is raised."""
+        progress, identity = _Progress(decision), decision.cluster.identity
         result = self._result(Outcome.STILL_BILLING, "interrupted before it was seen to be gone")
         try:
             result = await self._send_and_verify(progress)
         except asyncio.CancelledError:
-            if self._host.hands_over(decision.cluster):
+            if self._backend.hands_over(identity):
                 progress.trail = None
             raise
         except Exception as error:
@@ -62,7 +64,14 @@ class Deleter:
         finally:
             if progress.trail:
                 progress.trail.ended(result, self._cloud.history)
-        self._observer.ended(decision, result)
+        # The second look's sentence, since it names the work that maxAge ended.
+        entry = (replace(decision, message=progress.trail.message) if progress.trail else decision).entry()
+        record = self._ledger.state.records.get(identity, decision.ruling.case.record)
+        self._ledger.end(identity, entry, record, result)
+
+    def _on_wait(self, why: str | None) -> None:
+        if why != self._ledger.result.waiting:
+            self._ledger.set(replace(self._ledger.result, waiting=why))
 
     async def _send_and_verify(self, progress: _Progress) -> Result:
         cluster, attempts = progress.decision.cluster, Attempts(CALL_TIMEOUT)
@@ -75,7 +84,7 @@ class Deleter:
             return self._result(Outcome.ALREADY_GONE, "it was gone when the delete arrived")
         except CloudError:
             return await self._after_refusal(progress)
-        self._observer.accepted(progress.decision)
+        self._ledger.accepted(cluster.identity)
         return await verify_gone(self._cloud, cluster, self._spec.delete_timeout)
 
     async def _attempt(self, progress: _Progress, attempts: Attempts) -> Result | None:
@@ -87,19 +96,23 @@ class Deleter:
             async with self._queues[cluster.location]:
                 delete_turn = await held.enter_async_context(self._cloud.turn(cluster, Purpose.DELETE))
                 look_turn = await held.enter_async_context(self._cloud.turn(cluster, Purpose.LOOK))
-            await held.enter_async_context(self._host.slots.slot())
+            await held.enter_async_context(self._slots.slot())
+
             snapshot = await self._look_again(progress, look_turn)
             if isinstance(snapshot, Result):
                 return snapshot
-
             # Nothing is awaited between the snapshot and the call.
             if refusal := why_not_delete(snapshot):
-                self._observer.refused(decision.ruling, snapshot.fresh)
+                self._ledger.refused(decision.ruling, snapshot.fresh)
                 return self._spared(progress, refusal.why, refusal.unread)
             if progress.trail is None:
-                progress.trail = AuditTrail.of(snapshot.fresh, self._host.author, decision.hourly_cost)
-                progress.trail.started()
-            self._observer.sent(decision)
+                trail = AuditTrail.of(snapshot.fresh, self._order.author, decision.hourly_cost)
+                try:
+                    trail.started(self._cloud.now(), self._cloud.history)
+                except OSError as error:
+                    return self._spared(progress, f"its audit line could not be written: {error}", "log")
+                progress.trail = trail
+            self._ledger.sent(decision, snapshot.fresh, self._order.author.generation)
             try:
                 await self._cloud.delete(cluster, delete_turn, attempts)
             except CloudError as error:
@@ -110,7 +123,7 @@ class Deleter:
 
     async def _look_again(self, progress: _Progress, turn: Turn) -> Snapshot | Result:
         """Read the sources, then the cluster, then the authority: what is quickest to read comes last."""
-        cloud, host, clock = self._cloud, self._host, asyncio.get_running_loop().time
+        cloud, clock = self._cloud, asyncio.get_running_loop().time
         planned, began, facts = progress.decision.ruling, clock(), Facts(cloud.now(), ())
         try:
             async with asyncio.timeout(ANY_ANSWER_FRESH_FOR):
@@ -119,8 +132,10 @@ class Deleter:
                 cluster = await cloud.get(planned.case.cluster, turn)
         except (CloudError, TimeoutError) as error:
             # What Ray said must not be lost with the look: if it was busy, its later silence is not idleness.
-            if facts.activity and (heard := self._judge(facts, [planned.case.cluster], host.holds())):
-                self._observer.refused(planned, heard)
+            if facts.activity and (
+                heard := self._judge(planned, facts, [planned.case.cluster], self._backend.holds())
+            ):
+                self._ledger.refused(planned, heard)
             cause = str(error) or f"it took over {ANY_ANSWER_FRESH_FOR:.0f}s"
             return self._spared(progress, f"no second look could be taken: {cause}", "vertex")
         if cluster is None or cluster.identity != planned.case.cluster.identity:
@@ -128,21 +143,26 @@ class Deleter:
         if cluster.state == "STOPPING" and progress.unanswered:
             raise _StoppingError
         seen = clock()
-        # The store once more, for a late keep or pause. If it is slow, its last answer stands.
+        # The store once more, for a late keep, hold or pause. If it is slow, its last answer stands.
         with suppress(TimeoutError):
             async with asyncio.timeout(_LAST_READ_OF_STORE):
-                facts = replace(facts, store=await cloud.read_store([cluster]))
-        authority = await host.authority()
-        if (fresh := self._judge(facts, [cluster, *filter(None, [successor])], authority.holds)) is None:
+                facts = await gather_evidence([StoreSource(self._ledger)], [planned.case], facts)
+        authority = await self._backend.authority(self._order)
+        clusters = [cluster, *filter(None, [successor])]
+        if (fresh := self._judge(planned, facts, clusters, authority.holds)) is None:
             return self._result(Outcome.SPARED, "the selector no longer matches it")
-        return Snapshot(
-            host.intent, authority, planned, fresh, facts.store_pause, clock() - began, clock() - seen
-        )
+        ages = clock() - began, clock() - seen
+        return Snapshot(self._order.intent, authority, planned, fresh, facts.store_pause, *ages)
 
-    def _judge(self, facts: Facts, clusters: Sequence[RayCluster], holds: Holds) -> Ruling | None:
+    def _judge(
+        self, planned: Ruling, facts: Facts, clusters: Sequence[RayCluster], holds: Holds
+    ) -> Ruling | None:
         """Return the ruling on the first of the clusters, unless the policy does not select it."""
+        state, identity = self._ledger.state, clusters[0].identity
+        # A command has no record, and yet must not forget what its plan saw.
+        record = state.records.get(identity) or planned.case.record._replace(seen=planned.case.seen)
         facts = replace(facts, now=self._cloud.now(), resources=clusters)
-        case = next(open_cases(self._spec, facts, holds, self._host.memory()), None)
+        case = next(open_cases(self._spec, facts, holds, replace(state, records={identity: record})), None)
         return judge(case) if case and case.cluster is clusters[0] else None
 
     async def _successor(self, planned: Ruling) -> RayCluster | None:
@@ -165,7 +185,7 @@ class Deleter:
         return self._result(Outcome.SPARED, "it is already STOPPING")
 
     async def _after_stopping(self, cluster: RayCluster) -> Result:
-        # Our unanswered delete may have stopped it, or its launcher's. It is seen out, but not counted.
+        # The delete may have been its launcher's. Wait until it is gone, but do not count it.
         if why := await _why_not_gone(self._cloud, cluster, self._spec.delete_timeout):
             return self._result(Outcome.STILL_BILLING, f"the delete got no answer, and {why}")
         return self._result(Outcome.ALREADY_GONE, "it is gone, perhaps by a delete that got no answer")

@@ -12,8 +12,10 @@ from ray_reaper.core.cluster import Identity, RayCluster
 from ray_reaper.core.evidence.activity import Activity
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.facts import Facts
-from ray_reaper.core.holds import Holds
+from ray_reaper.core.evidence.failure import Failure
+from ray_reaper.core.evidence.lease import Standing
 from ray_reaper.core.rules import needs_ray, needs_registry
+from ray_reaper.sweep.ledger import Ledger
 from ray_reaper.sweep.places import PlaceSource
 from ray_reaper.sweep.services import Cloud
 
@@ -33,41 +35,62 @@ async def gather_evidence(sources: Sequence[Source], cases: Sequence[Case], fact
     return facts
 
 
-def sources_for_plan(cloud: Cloud, spec: PolicySpec, others: Holds, remembers: bool) -> list[Source]:
+def sources_for_plan(spec: PolicySpec, ledger: Ledger, remembers: bool) -> list[Source]:
+    cloud, records = ledger.cloud, ledger.state.records
+    # If there is no time to ask every dashboard, those of the clusters that are about to go come first.
+    ask_rays = partial(cloud.ask_rays, due={key for key, record in records.items() if record.planned})
     return [
-        *([PlaceSource.for_plan(cloud)] if spec.holds or others else []),
-        *_records(cloud, spec),
-        RaySource(cloud, _has_ray if remembers else needs_ray, cloud.ask_rays),
+        StoreSource(ledger, ledger.inventory.listed_since),
+        PlaceSource.for_plan(cloud),
+        *([RegistrySource(cloud, spec)] if spec.registry else []),
+        RaySource(cloud, _has_ray if remembers else needs_ray, ask_rays),
     ]
 
 
-def sources_for_second_look(cloud: Cloud, spec: PolicySpec) -> list[Source]:
+def sources_for_second_look(spec: PolicySpec, ledger: Ledger) -> list[Source]:
+    cloud = ledger.cloud
+
     async def at_once(clusters: Sequence[RayCluster]) -> dict[Identity, Activity]:
         # Delete slots bound these. In the sweeps' queue, dashboards that hang would starve every delete.
         return {cluster.identity: await cloud.ask_ray(cluster) for cluster in clusters}
 
-    return [PlaceSource.for_second_look(cloud), *_records(cloud, spec), RaySource(cloud, _has_ray, at_once)]
+    return [
+        StoreSource(ledger),
+        WriteProbe(cloud),
+        PlaceSource.for_second_look(cloud),
+        *([RegistrySource(cloud, spec)] if spec.registry else []),
+        RaySource(cloud, _has_ray, at_once),
+    ]
 
 
 def _has_ray(case: Case) -> bool:
     return case.cluster.may_run_ray
 
 
-def _records(cloud: Cloud, spec: PolicySpec) -> list[Source]:
-    return [
-        *([StoreSource(cloud)] if cloud.has_store else []),
-        *([RegistrySource(cloud, spec)] if spec.registry else []),
-    ]
-
-
+@dataclass(frozen=True, slots=True)
 class StoreSource:
-    """It is asked even with no cluster, since a store that is down or paused must show."""
+    """The store, and other policies' documents. It is asked even with no cluster, since a pause must show."""
 
-    def __init__(self, cloud: Cloud) -> None:
-        self._cloud = cloud
+    ledger: Ledger
+    since: float | None = None  # a reading of the documents that was begun since then may serve
 
     async def ask(self, cases: Sequence[Case]) -> Evidence:
-        return partial(replace, store=await self._cloud.read_store([case.cluster for case in cases]))
+        cloud, clusters = self.ledger.cloud, [case.cluster for case in cases]
+        store, unread = await asyncio.gather(cloud.read_store(clusters), cloud.documents.refresh(self.since))
+        store = store if isinstance(store, Failure) else unread or store
+        peers = cloud.documents.peers_of(self.ledger.key, clusters)
+        return lambda facts: replace(facts, store=store or facts.store, peers=peers)
+
+
+@dataclass(frozen=True, slots=True)
+class WriteProbe:
+    """A lease has lapsed only if its launcher could have renewed it."""
+
+    cloud: Cloud
+
+    async def ask(self, cases: Sequence[Case]) -> Evidence:
+        lapsed = any(case.lease and case.lease.standing is Standing.LAPSED for case in cases)
+        return partial(replace, unwritable=await self.cloud.documents.try_writing() if lapsed else None)
 
 
 class RegistrySource:

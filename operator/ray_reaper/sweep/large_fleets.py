@@ -1,4 +1,4 @@
-"""Sweeping a large fleet without holding up health checks, the Lease and other policies."""
+"""Sweeping a large fleet without holding up health checks, the leader's lock and other policies."""
 
 import asyncio
 import gc
@@ -6,12 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar
 
-from ray_reaper.core.evidence.facts import Facts
-
 _T = TypeVar("_T")
-
-LARGE = 1500  # resources; fewer are planned in a few hundredths of a second
-_PAUSE = 0.05
+LARGE = 500  # clusters; fewer take a few hundredths of a second
 
 
 def tune_interpreter() -> None:
@@ -22,16 +18,6 @@ def tune_interpreter() -> None:
     sys.setswitchinterval(0.001)
 
 
-def is_large(facts: Facts) -> bool:
-    return len(facts.resources) > LARGE
-
-
-async def compute(facts: Facts, work: Callable[[], _T]) -> _T:
-    """Do pure work on the fleet: at once or, if it is large, in a thread."""
-    return await asyncio.to_thread(work) if is_large(facts) else work()
-
-
-async def give_way(facts: Facts) -> None:
-    """Pause between two long steps. A request takes several turns of the loop, so one would not do."""
-    if is_large(facts):
-        await asyncio.sleep(_PAUSE)
+async def off_the_loop(clusters: int, work: Callable[[], _T]) -> _T:
+    """Do pure work on so many clusters: at once or, if they are many, in a thread."""
+    return await asyncio.to_thread(work) if clusters > LARGE else work()

@@ -22,8 +22,10 @@ from ray_reaper.core.evidence.activity import Activity, Silent
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.runs import RegistryRows
 from ray_reaper.core.evidence.store import StoreEvidence
+from ray_reaper.store.documents import Documents
 from ray_reaper.store.history.writer import HistoryWriter
 from ray_reaper.store.reader import StoreReader
+from ray_reaper.store.state_objects import AsyncStore
 from ray_reaper.store.urls import open_store
 from ray_reaper.sweep.endpoints import Endpoints
 
@@ -72,11 +74,13 @@ class Cloud:
         store: StoreApi | None = None,
         history: HistoryWriter | None = None,
         quota_project: Callable[[], str] = lambda: "",
+        state_store: AsyncStore | None = None,
     ) -> None:
         self.now = now
         self.finder = ProjectFinder(projects) if projects else None
         self.has_store, self._store = store is not None, store
         self.history = history
+        self.documents = Documents(state_store, now)
         self._vertex = vertex
         self._quota_project = quota_project
         self._registry = registry
@@ -205,10 +209,10 @@ async def connect(endpoints: Endpoints) -> AsyncIterator[Cloud]:
     async with AsyncExitStack() as stack:
         for client in (vertex, registry, dashboards, projects):
             stack.push_async_callback(client.close)
-        reader = history = None
+        reader = history = states = None
         if endpoints.store:
             store = stack.enter_context(closing(open_store(endpoints.store)))
-            reader, history = StoreReader(store), HistoryWriter(store)
+            reader, history, states = StoreReader(store), HistoryWriter(store), AsyncStore(store)
             stack.push_async_callback(history.close, _LAST_WRITE_OF_HISTORY)
         yield Cloud(
             vertex,
@@ -218,4 +222,5 @@ async def connect(endpoints: Endpoints) -> AsyncIterator[Cloud]:
             store=reader,
             history=history,
             quota_project=identity.quota_project,
+            state_store=states,
         )

@@ -4,28 +4,13 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import StrEnum
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from ray_reaper.api.status import Entry, Mode, Verdict
 from ray_reaper.api.values.text import one_line
 from ray_reaper.core.scope.fairness import in_turns
-
-
-class Kind(StrEnum):
-    PLANNED = "Planned"
-    REAPED = "Reaped"
-    STILL_BILLING = "StillBilling"
-    USED_AGAIN = "UsedAgain"
-    BREAKER_TRIPPED = "TooManyUnknown"
-
-
-@dataclass(frozen=True, slots=True)
-class Change:
-    kind: Kind
-    entry: Entry | None = None  # of the cluster concerned; the breaker has none
-    labels: Mapping[str, str] = field(default_factory=dict)  # the cluster's, which say whose it is
+from ray_reaper.core.state.document import Change, Kind
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,9 +75,7 @@ def messages_of(notice: Notice, format: Literal["slack", "json"]) -> list[Messag
 def _grouped(changes: Sequence[Change]) -> _Groups:
     """Return each cluster under the last thing that happened to it. A use after a dry run is always told."""
     latest = {
-        (entry.project, entry.region, entry.name, entry.create_time, c.kind is Kind.USED_AGAIN): (entry, c)
-        for c in changes
-        if (entry := c.entry)
+        (entry.cluster_key, c.kind is Kind.USED_AGAIN): (entry, c) for c in changes if (entry := c.entry)
     }
     groups = {kind: [each for each in latest.values() if each[1].kind is kind] for kind in CLUSTER_KINDS}
     return {kind: in_turns(group, lambda each: each[0].project) for kind, group in groups.items()}

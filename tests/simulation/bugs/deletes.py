@@ -4,11 +4,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
+from ray_reaper.controller.reconcile.deletes import DeleteTracker
+from ray_reaper.controller.status import transitions
+
 from ray_reaper.api.status import Outcome
 from ray_reaper.cli.named import drain
 from ray_reaper.cloud.calls.rate_limit import Purpose, RateLimit
-from ray_reaper.controller.reconcile.deletes import DeleteTracker
-from ray_reaper.controller.status import transitions
 from ray_reaper.core import gate, windows
 from ray_reaper.core.decision import Result
 from ray_reaper.sweep import delete

@@ -6,6 +6,7 @@ from unittest.mock import patch
 from ray_reaper.controller.standalone import lock, state
 from ray_reaper.controller.standalone.policies import StoredPolicies
 from ray_reaper.core.trial import progress
+
 from tests.simulation.bugs.planting import bug, wrapped
 
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 from unittest.mock import patch
 
+from ray_reaper.backends.kube.tenants import Tenants
 from ray_reaper.cloud.finder import ProjectFinder, Subtree
-from ray_reaper.controller.tenants import Tenants
 from ray_reaper.core import limits
 from ray_reaper.core.evidence import case
 from ray_reaper.core.evidence.activity import Busy

@@ -3,7 +3,7 @@
 import asyncio
 from contextvars import copy_context
 
-from ray_reaper.controller.kube.api import ConflictError, KubeError
+from ray_reaper.backends.kube.api import ConflictError, KubeError
 from tests.simulation.world.projects import namespace_of
 from tests.support.fake_kube import FakeKube
 from tests.support.operator_checks import check_status

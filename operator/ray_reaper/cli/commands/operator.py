@@ -1,9 +1,11 @@
 """`ray-reaper operator`."""
 
+from dataclasses import replace
+
 import click
 
 from ray_reaper.cli.output.logs import configure_logs, log_options
-from ray_reaper.cli.store_option import store_option
+from ray_reaper.cli.store_option import STORE_IS_OFF, store_option
 
 _EXAMPLES = """\b
 Examples:
@@ -37,7 +39,7 @@ Examples:
     type=click.IntRange(1),
     help="Deletes being checked and sent at once, over all policies. Default: 16 to 256, by cgroup limits.",
 )
-@log_options
+@log_options("info")
 def command(
     namespaces: tuple[str, ...],
     store: str | None,
@@ -52,7 +54,7 @@ def command(
     It sweeps each RayReapPolicy in the given namespaces, and signs in by KUBECONFIG or else as the
     pod's service account.
     """
-    from ray_reaper.controller.tenants import Tenants
+    from ray_reaper.backends.kube.tenants import Tenants
 
     try:
         tenants = Tenants.parse(namespaces)
@@ -72,9 +74,10 @@ def command(
     from ray_reaper.sweep.admission import cgroup
     from ray_reaper.sweep.endpoints import Endpoints
 
-    endpoints = Endpoints.from_environment(store)
+    store_is_off = click.get_current_context().meta[STORE_IS_OFF]
+    endpoints = replace(Endpoints.from_environment(store), store=store)
     endpoints.check_store()
-    settings = OperatorConfig(tenants, endpoints, delete_slots or cgroup.delete_slots())
+    settings = OperatorConfig(tenants, endpoints, delete_slots or cgroup.delete_slots(), store_is_off)
     try:
         Operator(settings, http_host, http_port).run()
     except OperatorError as error:

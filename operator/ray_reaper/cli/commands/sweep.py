@@ -1,22 +1,22 @@
 """`ray-reaper sweep`: the operator's sweep, for cron or a Cloud Run job."""
 
 import asyncio
+import logging
 import os
 from collections import Counter
-from collections.abc import Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Sequence
 
 import click
 
 from ray_reaper.api.section import PolicyError
-from ray_reaper.api.values.times import format_time
 from ray_reaper.cli import session
 from ray_reaper.cli.exits import CommandError, Exit, leave
 from ray_reaper.cli.options import output_option
 from ray_reaper.cli.output import terminal
-from ray_reaper.cli.store_option import opened, required, store_option
-from ray_reaper.cli.target import errors_from, file_label, read_policy_file
-from ray_reaper.controller.standalone.policies import WEBHOOK_ENV, PolicyFiles, check_namespace, key_in_run
+from ray_reaper.cli.output.logs import log_options
+from ray_reaper.cli.store_option import required, store_option
+from ray_reaper.cli.target import can_be_read_again, errors_from, file_label, read_policy_file
+from ray_reaper.cloud.errors import CloudError
 from ray_reaper.policyfile.manifests import Manifest
 from ray_reaper.sweep.endpoints import Endpoints
 from ray_reaper.sweep.services import Cloud
@@ -33,8 +33,9 @@ from ray_reaper.sweep.services import Cloud
     help="A file of RayReapPolicy manifests, or - for standard input. Repeat it for more.",
 )
 @store_option
+@log_options("warning")
 @output_option()
-def command(paths: tuple[str, ...], store: str | None, output: str) -> None:
+def command(paths: tuple[str, ...], store: str | None, log_format: str, log_level: str, output: str) -> None:
     """Sweep every policy in the files once, and keep each one's status in the store.
 
     A policy with dryRun: false DELETES, after its confirmations and warnBefore. Run this once in each
@@ -51,50 +52,56 @@ def command(paths: tuple[str, ...], store: str | None, output: str) -> None:
       2  wrong usage, or a policy is invalid
       3  another run has a policy's lock, or TooManyUnknown holds
     """
-    files, url, endpoints = _read(paths), required(store), Endpoints.from_environment(store)
-    endpoints.check_store()
-    webhook, started = os.environ.get(WEBHOOK_ENV, "").strip(), format_time(datetime.now(UTC))
-    if not webhook and any("notify" in manifest.raw_spec() for manifest in files.manifests):
-        terminal.warn(f"a policy has notify, and {WEBHOOK_ENV} is not set")
-
     # Here and not at the top, where every `--help` would wait for them.
+    from ray_reaper.backends.store.backend import WEBHOOK_ENV
     from ray_reaper.cli.output.statuses import findings_of, lines_of
-    from ray_reaper.controller.standalone.run import SweepRun
+    from ray_reaper.cloud.webhook import Webhooks
+    from ray_reaper.controller.cron import CronRun
 
-    run = SweepRun(files, endpoints, webhook)
+    manifests, changed_file = _read(paths)
+    endpoints, webhook = Endpoints.from_environment(required(store)), os.environ.get(WEBHOOK_ENV, "").strip()
+    endpoints.check_store()
+    if not webhook and any("notify" in manifest.raw_spec() for manifest in manifests):
+        terminal.warn(f"a policy has notify, and {WEBHOOK_ENV} is not set")
+    run = CronRun(manifests, changed_file, endpoints, webhook)
 
-    async def work(cloud: Cloud) -> Exit:
+    async def work(cloud: Cloud) -> tuple[Cloud, Exit]:
         try:
-            await run.run(cloud, opened_store)
+            await run.run(cloud, Webhooks(emulated=bool(endpoints.vertex_emulator)).post)
         except asyncio.CancelledError:
             terminal.remark("interrupted", "the next run verifies the deletes that were under way")
-            return Exit.INTERRUPTED
-        return Exit.DONE
+            return cloud, Exit.INTERRUPTED
+        except CloudError as error:
+            raise CommandError(Exit.UNREAD, str(error)) from None
+        return cloud, Exit.DONE
 
-    with opened(url) as opened_store:
-        ending = session.run(endpoints, work)
-    results = run.results
+    cloud, ending = session.run(endpoints, work, log_format, log_level)
+    reports = run.reports
     if output == "json":
-        terminal.say_json({"policies": [{"name": r.name, "status": r.status.to_json()} for r in results]})
+        terminal.say_json({"policies": [{"name": r.name, "status": r.status.to_json()} for r in reports]})
     else:
-        terminal.say("\n".join(line for result in results for line in lines_of(result, started)))
-    exits = [ending, Exit.UNREAD if run.unwritten_history else Exit.DONE]  # the history logs its own error
-    for result in results:
-        for code, text in findings_of(result):
+        terminal.say("\n".join(line for report in reports for line in lines_of(report)))
+    # The last try at the history was made when the Cloud was closed, and has logged its own error.
+    exits = [ending, Exit.UNREAD if cloud.history and cloud.history.unwritten else Exit.DONE]
+    for report in reports:
+        for code, text in findings_of(report):
             label = "error" if code in (Exit.UNREAD, Exit.USAGE) else "warning"
-            terminal.remark(label, f"{result.name}: {text}")
+            if log_format == "json":
+                getattr(logging.getLogger(__name__), label)("%s: %s", report.name, text)
+            else:
+                terminal.remark(label, f"{report.name}: {text}")
             exits.append(code)
     leave(*exits)
 
 
-def _read(paths: Sequence[str]) -> PolicyFiles:
+def _read(paths: Sequence[str]) -> tuple[list[Manifest], Callable[[], str | None]]:
     """Refuse what kubectl would, since such a file may have holds that cannot be found."""
     read = {path: _manifests_in(path) for path in dict.fromkeys(paths)}
     manifests = [manifest for found in read.values() for manifest in found]
-    for key, uses in Counter(map(key_in_run, manifests)).items():
+    for key, uses in Counter(manifest.key for manifest in manifests).items():
         if uses > 1:
             raise CommandError(Exit.USAGE, f"{uses} policies are named {key}: rename all but one")
-    rereadable = [path for path in read if path != "-" and os.path.isfile(path)]  # a pipe is not
+    rereadable = list(filter(can_be_read_again, read))
 
     def changed() -> str | None:
         for path in rereadable:
@@ -105,7 +112,7 @@ def _read(paths: Sequence[str]) -> PolicyFiles:
                 return path
         return None
 
-    return PolicyFiles(manifests, changed)
+    return manifests, changed
 
 
 def _manifests_in(path: str) -> list[Manifest]:
@@ -115,5 +122,5 @@ def _manifests_in(path: str) -> list[Manifest]:
             with errors_from(manifest.full_name):
                 manifest.raw_spec()
                 manifest.check_name()
-                check_namespace(manifest)
+                manifest.check_namespace()
     return manifests

@@ -53,7 +53,7 @@ class _StandardError(logging.StreamHandler[TextIO]):
 _FORMATS = {"text": _Text, "json": _Json}
 
 
-def log_options(command: _Command) -> _Command:
+def log_options(default_level: str) -> Callable[[_Command], _Command]:
     """Pass the command `log_format` and `log_level`, which are for `configure_logs`."""
     log_format = click.option(
         "--log-format",
@@ -65,11 +65,11 @@ def log_options(command: _Command) -> _Command:
     log_level = click.option(
         "--log-level",
         type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-        default="info",
+        default=default_level,
         show_default=True,
         help="Audit lines are logged at every level.",
     )
-    return log_format(log_level(command))
+    return lambda command: log_format(log_level(command))
 
 
 def configure_logs(log_format: str = "text", level: str = "info") -> None:

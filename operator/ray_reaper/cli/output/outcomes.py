@@ -8,6 +8,7 @@ from datetime import datetime
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Outcome
 from ray_reaper.api.values.text import counted
+from ray_reaper.backends.none import SingleSweep
 from ray_reaper.cli.exits import Exit
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.describe import place_of
@@ -20,7 +21,6 @@ from ray_reaper.core.plan import Plan
 from ray_reaper.store.history.writer import HistoryWriter
 from ray_reaper.sweep.locations import Inventory
 from ray_reaper.sweep.services import Cloud
-from ray_reaper.sweep.single import SingleSweep
 
 _COLOURS = {Outcome.REAPED: "green", Outcome.STILL_BILLING: "red"}
 
@@ -86,7 +86,7 @@ async def watch(sweep: SingleSweep, cloud: Cloud, spec: PolicySpec) -> Outcomes:
             raise
         results = _after_interruption(sweep, cloud.now())
         return Outcomes(list(sweep.chosen.values()), results, interrupted=True, history=cloud.history)
-    return Outcomes(list(sweep.chosen.values()), sweep.results, history=cloud.history)
+    return Outcomes(list(sweep.chosen.values()), dict(sweep.results), history=cloud.history)
 
 
 async def watch_preview(cloud: Cloud, spec: PolicySpec, holds: Holds) -> Plan:
@@ -101,7 +101,9 @@ def _after_interruption(sweep: SingleSweep, now: datetime) -> dict[Identity, Res
     results = dict.fromkeys(
         sweep.chosen, Result(Outcome.SPARED, "interrupted before its delete was sent", now)
     )
-    results |= sweep.results | dict.fromkeys(sweep.under_way, Result(Outcome.STILL_BILLING, unproven, now))
+    results |= dict(sweep.results) | dict.fromkeys(
+        sweep.under_way, Result(Outcome.STILL_BILLING, unproven, now)
+    )
     sent = (decision.cluster for identity, decision in sweep.chosen.items() if identity in sweep.under_way)
     under_way = [f"{cluster.name} ({place_of(cluster, sweep.plan.spec)})" for cluster in sent]
     names = f", not verified: {', '.join(under_way)}" if under_way else ""

@@ -14,9 +14,9 @@ from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.facts import Facts, Unread
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.store import LEASE_LABEL
-from ray_reaper.core.holds import unmatched_holds
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.rules import unread_source
+from ray_reaper.core.unmatched_holds import unmatched_holds
 from ray_reaper.views.causes import shared_failures
 
 _MOST_LINES = 10

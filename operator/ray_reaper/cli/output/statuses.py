@@ -4,32 +4,30 @@ from collections.abc import Iterator
 
 from ray_reaper.api.status import Mode, Reason
 from ray_reaper.api.values.text import counted, some_of
+from ray_reaper.backends.store.lock import LOCK_SECONDS
 from ray_reaper.cli.exits import Exit
 from ray_reaper.cli.output import terminal
-from ray_reaper.controller.standalone.lock import LOCK_SECONDS
-from ray_reaper.controller.standalone.run import PolicyResult
-from ray_reaper.controller.status import conditions
-from ray_reaper.controller.status.entries import key_of
-from ray_reaper.controller.status.transitions import has_current_plan
+from ray_reaper.controller.cron import PolicyReport
+from ray_reaper.views import conditions
 
 _MOST_LEASES = 5
 _EXITS = {"InvalidSpec": Exit.USAGE, Reason.TOO_MANY_UNKNOWN: Exit.REFUSED}
 
 
-def lines_of(result: PolicyResult, started: str) -> Iterator[str]:
-    status = result.status
-    if not result.swept or status.summary is None:
-        yield terminal.bold(f"{result.name}: not swept")
+def lines_of(report: PolicyReport) -> Iterator[str]:
+    status = report.status
+    if report.result is None or status.summary is None:
+        yield terminal.bold(f"{report.name}: not swept")
         return
     mode = f" ({status.mode})" if status.mode else ""
-    yield terminal.bold(terminal.safe(f"{result.name}{mode}: {status.summary.plan}"))
-    ended = [entry for entry in status.recent_deletes if (entry.end_time or "") >= started]
-    entries = {key_of(entry): entry for entry in (*ended, *(status.plan if has_current_plan(status) else ()))}
+    yield terminal.bold(terminal.safe(f"{report.name}{mode}: {status.summary.plan}"))
+    ended, has_plan = status.recent_deletes[: len(report.result.outcomes)], report.result.plan is not None
+    entries = {entry.cluster_key: entry for entry in (*ended, *(status.plan if has_plan else ()))}
     rows = [
         (e.name, e.project, e.region, e.outcome or e.verdict, e.reason, e.message) for e in entries.values()
     ]
     yield from terminal.columns(rows, "  ")
-    if status.plan_omitted and has_current_plan(status):
+    if status.plan_omitted and has_plan:
         yield f"  and {status.plan_omitted:,} more"
     if status.mode is Mode.DRY_RUN and (trial := status.trial):
         yield terminal.safe(
@@ -39,14 +37,14 @@ def lines_of(result: PolicyResult, started: str) -> Iterator[str]:
         )
 
 
-def findings_of(result: PolicyResult) -> Iterator[tuple[Exit, str]]:
+def findings_of(report: PolicyReport) -> Iterator[tuple[Exit, str]]:
     """Yield each thing that wants attention, with the exit code that it asks for."""
-    yield from ((Exit.UNREAD, problem) for problem in result.problems)
-    if result.passed_over:
+    yield from ((Exit.UNREAD, problem) for problem in report.problems)
+    if report.passed_over:
         yield Exit.REFUSED, f"passed over: another run has its lock, or was killed under {LOCK_SECONDS}s ago"
-    if not result.swept:
+    if (result := report.result) is None:
         return
-    status = result.status
+    status = report.status
     found = {condition.type: condition for condition in status.conditions}
     failing = {kind: condition for kind, condition in found.items() if condition.status == "False"}
     if ready := failing.get(conditions.READY):
@@ -54,7 +52,7 @@ def findings_of(result: PolicyResult) -> Iterator[tuple[Exit, str]]:
     for kind in (conditions.REGIONS, conditions.DELETES):
         if kind in failing and not (ready and failing[kind].message in ready.message):
             yield Exit.UNREAD, failing[kind].message
-    if has_current_plan(status) and status.summary and (unjudged := status.summary.unjudged):
+    if result.plan and status.summary and (unjudged := status.summary.unjudged):
         # Cron mails only standard error, so the cause must be here as well as in the plan.
         leased = [entry for entry in status.plan if entry.reason is Reason.LEASE_UNKNOWN]
         for entry in leased[:_MOST_LEASES]:
@@ -66,11 +64,13 @@ def findings_of(result: PolicyResult) -> Iterator[tuple[Exit, str]]:
             probes = failing.get(conditions.IDLE_PROBE) if unjudged > len(leased) else None
             count = counted(others, "other cluster" if leased else "cluster")
             yield Exit.UNREAD, f"{count} could not be judged" + (f": {probes.message}" if probes else "")
-    if conditions.PAUSED in found and not result.problems:
+    if conditions.PAUSED in found and not report.problems:
         yield Exit.DONE, found[conditions.PAUSED].message
     if status.unmatched_holds:
         yield Exit.DONE, f"no cluster is covered by the hold on {some_of(status.unmatched_holds, 10)}"
-    if result.came_early and any(entry.reason is Reason.CONFIRMING for entry in status.plan):
+    last, before = result.state.last_sweep, result.state.sweep_before
+    came_early = result.plan and last and before and last - before < result.plan.spec.interval / 2
+    if came_early and any(entry.reason is Reason.CONFIRMING for entry in status.plan):
         yield (
             Exit.DONE,
             "the last run was within half the policy's interval, so this one may add no confirmation",

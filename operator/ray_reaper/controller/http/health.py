@@ -5,11 +5,11 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 
-from ray_reaper.api.policy import GROUP, PLURAL
-from ray_reaper.controller.kube.api import LEASE, PAUSE_CONFIG_MAP, KubeError
+from ray_reaper.api.policy import GROUP, PLURAL, STATE_PLURAL
+from ray_reaper.backends.kube.api import LEASE, PAUSE_CONFIG_MAP, KubeError
+from ray_reaper.backends.kube.tenants import Tenants
 from ray_reaper.controller.kube.client import Client
 from ray_reaper.controller.replica import Replica
-from ray_reaper.controller.tenants import Tenants
 
 _CHECK_EVERY = 30.0
 _RECHECK_EVERY = 2.0
@@ -62,8 +62,8 @@ class Health:
             await asyncio.sleep(_RECHECK_EVERY if faults else _CHECK_EVERY)
 
     async def _check(self) -> list[str]:
-        if not await self._client.serves_policies():
-            return [f"the CRD {PLURAL}.{GROUP} is missing: install the chart, or manifests/crd.yaml"]
+        if missing := sorted({PLURAL, STATE_PLURAL} - await self._client.served_plurals()):
+            return [f"the CRD {missing[0]}.{GROUP} is missing: install the chart, or manifests/crd.yaml"]
         self.crd_found.set()
         home, *others = namespaces = self._tenants.namespaces
         at_home, *elsewhere = await asyncio.gather(*map(self._denied, namespaces))
@@ -91,6 +91,9 @@ def _rights(namespace: str, home: str) -> Iterator[dict[str, str]]:
     policies = {"group": GROUP, "resource": PLURAL}
     yield from ({**policies, "verb": verb} for verb in ("get", "list", "watch"))
     yield {**policies, "subresource": "status", "verb": "update"}
+    yield from (
+        {"group": GROUP, "resource": STATE_PLURAL, "verb": verb} for verb in ("get", "create", "update")
+    )
     yield {"resource": "events", "verb": "create"}
     if namespace == home:
         yield {"resource": "configmaps", "name": PAUSE_CONFIG_MAP, "verb": "get"}

@@ -11,10 +11,11 @@ from kubernetes.aio.client import ApiClient
 from kubernetes.aio.config.config_exception import ConfigException
 
 from ray_reaper._version import __version__
-from ray_reaper.api.policy import API_VERSION, KIND, PLURAL
+from ray_reaper.api.policy import API_VERSION, KIND, PLURAL, STATE_KIND, STATE_PLURAL
 from ray_reaper.api.values.text import one_line
 from ray_reaper.api.values.times import format_time
-from ray_reaper.controller.kube.api import ConflictError, Event, Json, KubeError, PolicyRef
+from ray_reaper.backends.kube.api import ConflictError, Json, KubeError, PolicyRef
+from ray_reaper.views.events import Event
 
 _TIMEOUT = 5.0
 _CALLS_AT_ONCE = 16
@@ -24,7 +25,7 @@ _METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1
 
 
 class Client:
-    """Is both `Kube` and `Leases`. Calls queue within a client, so the Lease should have its own."""
+    """Is both `Kube` and `LeaderLock`. Calls queue within a client, so the Lease should have its own."""
 
     def __init__(self, api: ApiClient) -> None:
         self._api = api
@@ -35,10 +36,14 @@ class Client:
         listing = await self._call("GET", _policies(namespace), accept=_METADATA_ONLY.format("List"))
         return [PolicyRef.of(item) for item in listing.get("items") or ()]
 
-    async def serves_policies(self) -> bool:
-        """Look for the CRD as kopf does, in the list of groups, which takes no Role."""
+    async def served_plurals(self) -> set[str]:
+        """Look for the CRDs as kopf does, by discovery, which takes no Role."""
         groups = (await self._call("GET", "/apis")).get("groups", ())
-        return any(each["groupVersion"] == API_VERSION for group in groups for each in group["versions"])
+        if not any(each["groupVersion"] == API_VERSION for group in groups for each in group["versions"]):
+            return set()
+        return {
+            each["name"] for each in (await self._call("GET", f"/apis/{API_VERSION}")).get("resources", ())
+        }
 
     async def get_policy(self, namespace: str, name: str) -> Json | None:
         return await self._find(f"{_policies(namespace)}/{name}")
@@ -47,6 +52,26 @@ class Client:
         body = {**_TYPE, "metadata": {**_names(ref), "resourceVersion": resource_version}, "status": status}
         path = f"{_policies(ref.namespace)}/{ref.name}/status"
         written = await self._call("PUT", path, body, _METADATA_ONLY.format(""))
+        return str(written["metadata"]["resourceVersion"])
+
+    async def get_state(self, namespace: str, name: str) -> Json | None:
+        return await self._find(f"{_states(namespace)}/{name}")
+
+    async def put_state(self, ref: PolicyRef, resource_version: str | None, document: Json) -> str:
+        owner = {**_TYPE, "name": ref.name, "uid": ref.uid, "controller": True}
+        metadata = {"namespace": ref.namespace, "name": ref.name, "ownerReferences": [owner]}
+        method, path = "POST", _states(ref.namespace)
+        if resource_version:
+            method, path, metadata = (
+                "PUT",
+                f"{path}/{ref.name}",
+                metadata | {"resourceVersion": resource_version},
+            )
+        body = {"apiVersion": API_VERSION, "kind": STATE_KIND, "metadata": metadata, **document}
+        try:
+            written = await self._call(method, path, body, _METADATA_ONLY.format(""))
+        except _NoSuchObjectError as error:
+            raise (ConflictError if resource_version else KubeError)(str(error), 404) from None
         return str(written["metadata"]["resourceVersion"])
 
     async def create_event(self, ref: PolicyRef, event: Event) -> None:
@@ -141,6 +166,10 @@ def _names(ref: PolicyRef) -> Json:
 
 def _policies(namespace: str) -> str:
     return f"/apis/{API_VERSION}/namespaces/{namespace}/{PLURAL}"
+
+
+def _states(namespace: str) -> str:
+    return f"/apis/{API_VERSION}/namespaces/{namespace}/{STATE_PLURAL}"
 
 
 def _leases(namespace: str) -> str:

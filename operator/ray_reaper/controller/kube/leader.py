@@ -7,8 +7,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from ray_reaper.controller.kube.api import LEASE, ConflictError, Json, KubeError, Leases
-from ray_reaper.controller.renewal import Renewal
+from ray_reaper.backends.kube.api import LEASE, ConflictError, Json, KubeError, LeaderLock
+from ray_reaper.backends.renewal import Renewal
 
 LEASE_SECONDS = 15
 # The other five seconds are for a delete that was cleared at the last moment to arrive.
@@ -19,7 +19,9 @@ logger = logging.getLogger(__name__)
 
 
 class Elector:
-    def __init__(self, leases: Leases, namespace: str, identity: str, now: Callable[[], datetime]) -> None:
+    def __init__(
+        self, leases: LeaderLock, namespace: str, identity: str, now: Callable[[], datetime]
+    ) -> None:
         self._leases = leases
         self._namespace = namespace
         self._identity = identity
@@ -28,6 +30,7 @@ class Elector:
         self._rival: Json | None = None  # another's Lease, as last seen
         self._rival_expires = -math.inf
         self._last_error = ""
+        self.lease_uid = LEASE  # the same for every replica of one operator, and for no other's
 
     def leading(self) -> bool:
         """Return whether no other replica can have taken the Lease yet."""
@@ -109,7 +112,8 @@ class Elector:
     async def _put(self, lease: Json, **changes: Any) -> None:
         sent = Renewal.sent(self._now())
         spec = {**lease.get("spec", {}), **changes, "renewTime": _micro_time(sent.on_wall)}
-        await self._leases.put_lease({**lease, "spec": spec})
+        written = await self._leases.put_lease({**lease, "spec": spec})
+        self.lease_uid = written["metadata"].get("uid", self.lease_uid)
         self._renewed, self._last_error = sent, ""
 
     def _complain(self, verb: str, error: KubeError) -> None:

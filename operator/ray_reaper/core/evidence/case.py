@@ -1,5 +1,6 @@
 """All that is known of one selected cluster, gathered so that a rule needs nothing else."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -9,23 +10,25 @@ from ray_reaper.core.cluster import RayCluster, run_id_of, why_unselected
 from ray_reaper.core.evidence.activity import Activity, Busy, Idle, Silent, Unclear
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.evidence.lease import LeaseReading, Standing, read_lease
+from ray_reaper.core.evidence.lease import LeaseReading, Outage, Standing, read_lease
 from ray_reaper.core.evidence.runs import RegistryRows, Runs, runs_of
 from ray_reaper.core.evidence.store import Keep, StoreEvidence
 from ray_reaper.core.holds import (
     NO_HOLDS,
     Holds,
+    Origin,
     own_holds,
     protection_of,
 )
-from ray_reaper.core.memory.state import BLANK, ClusterState, Memory
 from ray_reaper.core.scope.reach import Places, Reach
+from ray_reaper.core.state.document import PolicyState
+from ray_reaper.core.state.record import Record, Seen, latest, merged, observed
 
 # A launcher renews once a minute, so it can write a row that long after its last renewal, by another clock.
 _ROW_AFTER_LAST_RENEWAL = timedelta(minutes=2)
 
 
-@dataclass(slots=True)  # not frozen, which is slow to build, and there is one for every cluster
+@dataclass(frozen=True, slots=True)
 class Case:
     cluster: RayCluster
     spec: PolicySpec
@@ -36,8 +39,10 @@ class Case:
     registry_failure: Failure | None
     activity: Activity | None  # None unless Ray was asked
     successor: RayCluster | None
-    remembered: ClusterState
-    overflowed_at: datetime | None  # a sign of life that the memory had no room for, which may be this one's
+    record: Record  # as the last sweep left it
+    seen: Seen  # by anyone, this sweep included
+    seen_by: Origin | None  # another policy, if the latest sign of life is known only from it
+    forgotten_at: datetime | None  # until then a sign of life may have been lost
     reaches: Sequence[Reach]  # of the holds that cover its name, and of those that could not be read
     places: Places
     lease: LeaseReading | None
@@ -69,7 +74,7 @@ class Case:
     @property
     def finished_at(self) -> datetime | None:
         """When `maxTTL` starts to run, if that is known."""
-        return (self.runs and self.runs.ended_at) or self.remembered.first_finished
+        return (self.runs and self.runs.ended_at) or self.record.first_finished
 
     @property
     def lease_ended(self) -> bool:
@@ -87,7 +92,7 @@ class Case:
     @property
     def may_still_be_busy(self) -> bool:
         """Whether Ray had work when it last answered. Silence since then does not take that back."""
-        unanswered = self.remembered.still_busy and not isinstance(self.activity, Idle)
+        unanswered = self.seen.activity == "busy" and not isinstance(self.activity, Idle)
         return unanswered and self.cluster.state != "ERROR"
 
     @property
@@ -102,92 +107,75 @@ class Case:
         return isinstance(self.activity, Failure) and not lasting
 
     @property
-    def last_sign_of_life(self) -> datetime | None:
-        """The latest that this sweep or an earlier one saw, other than the cluster's own start."""
-        job_end = self.activity.last_end if isinstance(self.activity, Idle) else None
-        signs = job_end, self.runs.last_sign if self.runs else None, self.remembered.last_busy
-        # A time in the future, from a wrong clock, must not be remembered until then.
-        return max((min(sign, self.now) for sign in signs if sign), default=None)
-
-    @property
     def idle_since(self) -> datetime | None:
         if not isinstance(self.activity, Idle):
             return None
-        moments = (
-            self.last_sign_of_life,
-            self.overflowed_at,
-            self.cluster.start_time,
-            self.cluster.create_time,
-        )
-        return max(filter(None, moments), default=None)
+        return latest(self.seen.last_used, self.cluster.start_time, self.cluster.create_time)
 
 
 def open_cases(
-    spec: PolicySpec, facts: Facts, holds: Holds = NO_HOLDS, memory: Memory | None = None
+    spec: PolicySpec, facts: Facts, holds: Holds = NO_HOLDS, state: PolicyState | None = None
 ) -> Iterator[Case]:
     """Yield a case for each cluster that the policy selects."""
     selected = [cluster for cluster in facts.resources if why_unselected(cluster, spec) is None]
-    # Only a cluster in ERROR can be superseded.
-    running: dict[tuple[str, str], list[RayCluster]] = {
-        (c.project, c.name): [] for c in selected if c.state == "ERROR"
-    }
-    for cluster in selected if running else ():
-        if cluster.state == "RUNNING" and (cluster.project, cluster.name) in running:
-            running[cluster.project, cluster.name].append(cluster)
+    running: dict[tuple[str, str], list[RayCluster]] = defaultdict(list)
+    for cluster in (each for each in selected if each.state == "RUNNING"):
+        running[cluster.project, cluster.name].append(cluster)
 
-    own = own_holds(spec)
+    state, now, every_hold = state or PolicyState(), facts.now, (own_holds(spec), holds, facts.peers.holds)
     store = facts.store if isinstance(facts.store, StoreEvidence) else None
-    store_back_at = memory.store_back_at(store.now) if memory and store else None
-
     rows = facts.registry if isinstance(facts.registry, RegistryRows) else None
-    registry_failure = facts.registry if isinstance(facts.registry, Failure) else None
-    store_failure = facts.store if isinstance(facts.store, Failure) else None
-    any_holds = bool(own or holds)
-
-    def open_case(cluster: RayCluster) -> Case:
-        run_id, runs, binding = run_id_of(cluster, spec), None, []
-        reaches: Sequence[Reach] = ()
+    for cluster in selected:
+        run_id, runs = run_id_of(cluster, spec), None
         # An answer to another question must not read as "no header".
         if run_id and rows and run_id in rows.asked:
-            runs = runs_of(cluster, run_id, rows, spec, facts.now)
-        if any_holds:
-            naming = own.naming(cluster, facts.now) + holds.naming(cluster, facts.now)
-            binding = [held for held in naming if held.may_bind(cluster, facts.places)]
-            reaches = [*(reach for held in naming for reach in (held.reach, held.allowance)), *holds.unread]
-        remembered = memory.state_of(cluster) if memory else BLANK
+            runs = runs_of(cluster, run_id, rows, spec, now)
+        naming = [held for each in every_hold for held in each.naming(cluster, now)]
+        binding = [held for held in naming if held.may_bind(cluster, facts.places)]
         keep = store.keeps.get(cluster.identity) if store else None
         in_force = keep if keep and store and store.now < keep.until else None
-        namesakes = running.get((cluster.project, cluster.name)) if running else None
-        # By position, since keywords here make the plan of a large fleet a tenth slower.
-        return Case(
-            cluster,
-            spec,
-            facts.now,
-            protection_of(cluster, binding, in_force, facts.now),
-            run_id,
-            runs,
-            registry_failure,
-            _activity(cluster, facts, remembered) if facts.activity else None,
-            _successor(cluster, namesakes, spec) if namesakes else None,
-            remembered,
-            memory.overflow_of(cluster) if memory else None,
-            reaches,
-            facts.places,
-            read_lease(cluster, facts.store, store_back_at),
-            keep,
-            store_failure,
+        activity, seen, seen_by = _observe(cluster, facts, state, runs)
+        yield Case(
+            cluster=cluster,
+            spec=spec,
+            now=now,
+            protection=protection_of(cluster, binding, in_force, now),
+            run_id=run_id,
+            runs=runs,
+            registry_failure=facts.registry if isinstance(facts.registry, Failure) else None,
+            activity=activity,
+            successor=_successor(cluster, running[cluster.project, cluster.name], spec),
+            record=state.records.get(cluster.identity) or Record(cluster.project),
+            seen=seen,
+            seen_by=seen_by,
+            forgotten_at=state.forgotten_at,
+            reaches=[*(reach for held in naming for reach in (held.reach, held.allowance)), *holds.unread],
+            places=facts.places,
+            lease=read_lease(cluster, facts.store, Outage() if facts.unwritable else state.outage),
+            keep=keep,
+            store_failure=facts.store if isinstance(facts.store, Failure) else None,
         )
 
-    yield from map(open_case, selected)
 
+def _observe(
+    cluster: RayCluster, facts: Facts, state: PolicyState, runs: Runs | None
+) -> tuple[Activity | None, Seen, Origin | None]:
+    """Return Ray's answer, all that is now known of the cluster, and the other policy that this rests on."""
+    record, asked_at = state.records.get(cluster.identity), facts.probed_at or facts.now
+    own = record.seen if record else Seen(last_used=state.forgotten_at)
+    theirs, origin = facts.peers.seen.get(cluster.identity, (None, None))
+    last = merged(own, theirs) if theirs else own
 
-def _activity(cluster: RayCluster, facts: Facts, state: ClusterState) -> Activity | None:
-    activity = facts.activity.get(cluster.identity)
-    # While a slow sweep waits for other dashboards, a second look can hear from this one.
-    overtaken = state.still_busy and state.last_busy and facts.probed_at and state.last_busy > facts.probed_at
-    if overtaken and isinstance(activity, Idle):
-        return Unclear("its answer that it is idle may be older than one that showed work")
-    return activity
+    activity, signs = facts.activity.get(cluster.identity), list(runs.signs if runs else ())
+    if last.activity == "busy":
+        # It may have gone on working through the sweeps that did not see it.
+        signs += [state.last_sweep] if record and state.last_sweep else []
+        # While a slow sweep waits for other dashboards, another look can hear from this one.
+        if isinstance(activity, Idle) and last.answered_at and asked_at < last.answered_at <= facts.now:
+            activity = Unclear("its answer that it is idle may be older than one that showed work")
+    seen = observed(last, cluster, activity, signs, asked_at, facts.now)
+    is_theirs = seen.last_used == last.last_used != own.last_used or seen.activity == "busy" != own.activity
+    return activity, seen, origin if is_theirs else None
 
 
 def _owner(cluster: RayCluster, spec: PolicySpec) -> str:

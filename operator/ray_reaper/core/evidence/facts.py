@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from ray_reaper.api.values.text import one_line
 from ray_reaper.core.cluster import Identity, Location, RayCluster
 from ray_reaper.core.evidence.activity import Activity
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.runs import RegistryRows
 from ray_reaper.core.evidence.store import StoreEvidence
+from ray_reaper.core.holds import NO_HOLDS, Holds, Origin
 from ray_reaper.core.scope.reach import Places
+from ray_reaper.core.state.record import Seen
 
 
 class Unread(NamedTuple):
@@ -39,6 +42,15 @@ class Coverage(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
+class Peers:
+    """What other policies know, from their state documents."""
+
+    seen: Mapping[Identity, tuple[Seen, Origin]] = field(default_factory=dict)
+    holds: Holds = NO_HOLDS
+    stop: tuple[str, Origin] | None = None  # an operator's emergency stop
+
+
+@dataclass(frozen=True, slots=True)
 class Facts:
     now: datetime
     resources: Sequence[RayCluster]  # of every location that was read, Ray clusters or not
@@ -47,6 +59,8 @@ class Facts:
     activity: Mapping[Identity, Activity] = field(default_factory=dict)
     probed_at: datetime | None = None  # no answer in `activity` is older
     store: StoreEvidence | Failure | None = None  # None: no store is set
+    unwritable: Failure | None = None  # why the store refuses writes, if it does
+    peers: Peers = field(default_factory=Peers)
     places: Places = field(default_factory=Places)
     coverage: Coverage = field(default_factory=Coverage)
 
@@ -65,4 +79,7 @@ class Facts:
     @property
     def store_pause(self) -> str | None:
         paused = self.store.paused if isinstance(self.store, StoreEvidence) else None
+        if self.peers.stop and not paused:
+            stop, origin = self.peers.stop
+            paused = f"{one_line(stop, 500)}, according to {origin.describe(self.now)}"
         return f"everything that uses the store is paused: {paused}" if paused else None

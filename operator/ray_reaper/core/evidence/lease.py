@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
+from typing import NamedTuple
+
+from pydantic import AwareDatetime
 
 from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.text import one_line
@@ -27,10 +30,17 @@ class LeaseReading:
     renewed: bool = False  # held because a holder renews it, and not just by the grace after an outage
 
 
+class Outage(NamedTuple):
+    """A time in which the store could not be read or written, so that living launchers could not renew."""
+
+    began: AwareDatetime | None = None  # None if that is not known
+    ended: AwareDatetime | None = None
+
+
 def read_lease(
-    cluster: RayCluster, store: StoreEvidence | Failure | None, store_back_at: datetime | None
+    cluster: RayCluster, store: StoreEvidence | Failure | None, outage: Outage | None
 ) -> LeaseReading | None:
-    """Return None if the cluster has no lease. `store_back_at` is when the store's last outage ended."""
+    """Return None if the cluster has no lease. `outage` is the store's latest."""
     if (lease_id := cluster.labels.get(LEASE_LABEL)) is None:
         return None
     name = f"its lease {one_line(lease_id, 63)}"
@@ -49,13 +59,17 @@ def read_lease(
     end = max([last.written, *map(_lapse, unreleased)])
     if cluster.create_time is None or end < cluster.create_time:
         return LeaseReading(Standing.UNKNOWN, f"{name} is not known to have lasted until it was created")
-    # While the store was away, a launcher that lives could not renew.
-    grace = max((store_back_at + holder.ttl for holder in unreleased if store_back_at), default=end)
-    if store.now < grace and unreleased and store_back_at:
-        left = format_duration(grace - store.now)
-        return LeaseReading(
-            Standing.HELD, f"{name} has {left} to be renewed after the store's outage", last.written
-        )
+    if outage and unreleased:
+        if outage.ended is None:
+            why = "was not renewed, but the store refuses writes, so its launcher may be alive"
+            return LeaseReading(Standing.UNKNOWN, f"{name} {why}", last.written)
+        # Only a holder that had not yet lapsed can have been stopped by the outage.
+        stopped = (holder for holder in unreleased if outage.began is None or _lapse(holder) > outage.began)
+        grace = max((min(outage.ended, store.now) + holder.ttl for holder in stopped), default=store.now)
+        if store.now < grace:
+            why = f"has {format_duration(grace - store.now)} to be renewed after the store's outage"
+            return LeaseReading(Standing.HELD, f"{name} {why}", last.written)
+
     standing, verb = (
         (Standing.RELEASED, "was released, and ended" if unreleased else "was released")
         if last.released

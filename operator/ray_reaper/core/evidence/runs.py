@@ -1,12 +1,10 @@
 """The registry's rows, and which of them speak of a given cluster."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import chain, compress, islice
-from operator import itemgetter
+from itertools import chain
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.registry import Registry
@@ -17,8 +15,6 @@ from ray_reaper.core.evidence.folding import fold
 CLOCK_SLACK = timedelta(minutes=1)
 # Names are cut at 63 characters and then lose their trailing dashes.
 _SHORTEST_CUT_NAME = 60
-_SPELLABLE = b"abcdefghijklmnopqrstuvwxyz0123456789-"
-_ROWS_IN_CACHE = 500  # so many stay in the processor's cache while they are gone through several times
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,31 +42,17 @@ class RegistryRows:
     @cached_property
     def by_run_id(self) -> dict[str, list[Row]]:
         """For each id that was asked about, the rows whose id starts with it once both are folded."""
-        asked = [run_id for run_id in self.asked if run_id]
-        prefixes = _folded(asked)
-        found: dict[str, list[Row]] = {prefix: [] for prefix in prefixes}
-        # A row's first characters tell which lengths of prefix could match it: for most rows none, or one.
-        shortest, lengths = min(map(len, prefixes), default=0), defaultdict(set)
-        for prefix in prefixes:
-            lengths[prefix[:shortest]].add(len(prefix))
-        waiting = chain(self.headers, self.jobs)
-        while rows := list(islice(waiting, _ROWS_IN_CACHE)):
-            ids = _folded([row.run_id for row in rows])
-            to_try = list(map(lengths.get, map(itemgetter(slice(shortest)), ids)))
-            for row, run_id, candidates in compress(zip(rows, ids, to_try, strict=True), to_try):
-                for length in candidates or ():
-                    if run_id[:length] in found and length <= len(run_id):
-                        found[run_id[:length]].append(row)
-        return {run_id: found[prefix] for run_id, prefix in zip(asked, prefixes, strict=True)}
+        found: dict[str, list[Row]] = {fold(run_id): [] for run_id in self.asked}
+        lengths = sorted(set(map(len, found)))
+        for row in chain(self.headers, self.jobs):
+            folded = fold(row.run_id)
+            for length in lengths:
+                if length <= len(folded) and (rows := found.get(folded[:length])) is not None:
+                    rows.append(row)
+        return {run_id: found[fold(run_id)] for run_id in self.asked}
 
 
-def _folded(ids: list[str]) -> list[str]:
-    # Most registries have no id that folding changes, and one test of them all is far quicker.
-    unspellable = "".join(ids).encode(errors="replace").translate(None, _SPELLABLE)
-    return list(map(fold, ids)) if unspellable else ids
-
-
-@dataclass(slots=True)  # not frozen, which is slow to build, and there is one for every cluster
+@dataclass(frozen=True, slots=True)
 class Runs:
     """What the registry says of one cluster."""
 
@@ -86,7 +68,7 @@ class Runs:
     proven: bool
     ended_at: datetime | None  # the latest end, if every end is known
     lookalike_end: datetime | None  # the latest end of the rows that match only once folded
-    last_sign: datetime | None  # with idleTTL, the latest creation or end of any row
+    signs: Sequence[datetime]  # of life: each row's creation and end
     table_is_empty: bool
 
 
@@ -116,41 +98,27 @@ def runs_of(cluster: RayCluster, run_id: str, rows: RegistryRows, spec: PolicySp
         counted.append(row)
         ends.append(end)
 
-    headers, jobs, own, live, unknown, last_sign = [], [], None, None, None, None
-    for row in counted:
-        if row.job_id is not None:
-            jobs.append(row)
-        else:
-            headers.append(row)
-            own = row if row.run_id == run_id else own
-    for row in reversed(unended):
-        live, unknown = (row, unknown) if registry.is_live(row.status) else (live, row)
-    if spec.idle_ttl:
-        signs = (sign for row in matching for sign in (row.created_at, _end_of(row, now)) if sign)
-        last_sign = max((min(sign, now) for sign in signs), default=None)
+    headers = tuple(row for row in counted if row.job_id is None)
+    own = next((row for row in headers if row.run_id == run_id), None)
     repair = _recent_repair(latest, cluster, run_id, spec, now) if len(latest) > 1 else None
     own_end = own and _end_of(own, now)
     ran_on_it = bool(own_end and created and own_end - created > CLOCK_SLACK)
     finished = bool(headers) and not unended and repair is None
-    proven = finished and own is not None and (ran_on_it or rows.statuses_are_proof)
-    ended_at = max(filter(None, ends)) if ends and None not in ends else None
-    lookalike_end = max(lookalike_ends) if lookalike_ends else None
-    # By position, which is quicker.
     return Runs(
-        tuple(headers),
-        tuple(jobs),
-        tuple(set_aside),
-        own,
-        tuple(unended),
-        live,
-        unknown,
-        repair,
-        finished,
-        proven,
-        ended_at,
-        lookalike_end,
-        last_sign,
-        rows.table_is_empty,
+        headers=headers,
+        jobs=tuple(row for row in counted if row.job_id is not None),
+        set_aside=tuple(set_aside),
+        own_header=own,
+        unended=tuple(unended),
+        live=next((row for row in unended if registry.is_live(row.status)), None),
+        unknown=next((row for row in unended if not registry.is_live(row.status)), None),
+        repair=repair,
+        finished=finished,
+        proven=finished and own is not None and (ran_on_it or rows.statuses_are_proof),
+        ended_at=max(filter(None, ends)) if ends and None not in ends else None,
+        lookalike_end=max(lookalike_ends, default=None),
+        signs=[sign for row in matching for sign in (row.created_at, _end_of(row, now)) if sign],
+        table_is_empty=rows.table_is_empty,
     )
 
 

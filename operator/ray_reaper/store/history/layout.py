@@ -16,7 +16,7 @@ from ray_reaper.store.interface import DamagedError
 
 HISTORY = "history/"
 MARKS = "state/trials/"
-LARGEST_MARK = 128 * 1024  # room for all the clusters that a trial can watch
+LARGEST_MARK = 4 << 20  # room for all the clusters that a trial can watch
 _IN_RANGE = Field(ge=0, lt=10**15)
 _BILLED = TypeAdapter(dict[str, tuple[Annotated[float, _IN_RANGE], Annotated[int, _IN_RANGE]]])
 _NAMES = re.compile(r"/[0-9]{6}-[0-9a-f]{16}-([0-9a-f]{32})\.jsonl$")

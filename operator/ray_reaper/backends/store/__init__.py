@@ -1,0 +1,1 @@
+"""The backend of `ray-reaper sweep`."""

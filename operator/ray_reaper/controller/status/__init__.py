@@ -1,1 +1,0 @@
-"""A policy's status: how it changes, and how it is written."""

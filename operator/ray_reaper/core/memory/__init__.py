@@ -1,1 +1,0 @@
-"""What one sweep hands to the next."""

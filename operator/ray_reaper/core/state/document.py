@@ -1,0 +1,114 @@
+"""A policy's state, which is all that one sweep hands to the next. Its status is only a view of this."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from enum import StrEnum
+from hashlib import blake2b
+
+from pydantic import AwareDatetime
+
+from ray_reaper.api.policy import PolicySpec
+from ray_reaper.api.status import Entry, StoredHold
+from ray_reaper.core.cluster import Identity
+from ray_reaper.core.evidence.lease import Outage
+from ray_reaper.core.scope.reach import EVERYWHERE, Reach
+from ray_reaper.core.state.record import Record
+
+MOST_RECORDS = 10_000
+# For a record whose cluster is not seen, and for a document that is not written.
+REMEMBERED_FOR = timedelta(days=30)
+
+
+class Kind(StrEnum):
+    PLANNED = "Planned"
+    REAPED = "Reaped"
+    STILL_BILLING = "StillBilling"
+    USED_AGAIN = "UsedAgain"
+    BREAKER_TRIPPED = "TooManyUnknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Something for an event and a notice to tell."""
+
+    kind: Kind
+    entry: Entry | None = None  # of the cluster concerned; the breaker has none
+    labels: Mapping[str, str] = field(default_factory=dict)  # the cluster's, which say whose it is
+
+
+@dataclass(frozen=True, slots=True)
+class TrialTotals:
+    since: AwareDatetime
+    digest: str  # of what the spec reaps; empty once dryRun is off and the trial has ended
+    would_have_reaped: int = 0
+    used_again: int = 0
+    used_again_clusters: tuple[Entry, ...] = ()
+    uncounted: int = 0  # at the last sweep, for want of a record
+    # These three count only the clusters that are no longer watched.
+    past_unobserved: int = 0
+    past_unpriced: int = 0
+    past_dollars: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyState:
+    """It is stored, so a new field needs a default."""
+
+    policy: str = ""  # namespace/name
+    records: Mapping[Identity, Record] = field(default_factory=dict)
+    left_out: int = 0  # selected clusters that got no record at the last sweep
+    # Records were lost or left out until then, so a cluster without one may have been in use.
+    forgotten_at: AwareDatetime | None = None
+    last_sweep: AwareDatetime | None = None
+    sweep_before: AwareDatetime | None = None
+
+    reaped_total: int = 0
+    recent_deletes: tuple[Entry, ...] = ()
+    trial: TrialTotals | None = None
+    news: tuple[Change, ...] = ()  # that no delivered notice has told. Planned clusters are in the records
+    no_notice_before: AwareDatetime | None = None  # as the webhook asked
+
+    # How things stood at the last sweep, to tell what has changed since.
+    selection_digest: str = ""
+    dry_run: bool = True
+    paused: bool = False  # by a person
+    breaker_generation: int | None = None  # under which maxNoHeader tripped, while it holds
+    leases_doubted: bool = False  # by maxLapsed
+    last_served: str = ""  # the project at which maxDeletes ran out
+
+    store: str | None = None  # the one that it has had, or "" if its URL is not known
+    last_good_write: AwareDatetime | None = None  # by the store's clock
+    outage: Outage | None = None  # the store's latest
+
+    # What binds everyone who reads the document.
+    holds: tuple[StoredHold, ...] = ()
+    reach: Reach = EVERYWHERE  # the policy's projects
+    allowance: Reach = EVERYWHERE  # of its namespace
+    stop: str | None = None  # the operator's emergency stop, in words
+    operator: str = ""  # tells one operator's copies in a store from another's
+
+    # Only `sweep` needs these, since it has no API server to number a policy's edits.
+    generation: int = 0
+    spec_digest: str = ""
+    earlier_specs: tuple[str, ...] = ()
+
+
+def digest(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
+    return blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def selection_digest(spec: PolicySpec) -> str:
+    """Return a digest of what the verdicts are about. Defaults are left out, so a new field changes none."""
+    fields = {"project", "scope", "registry", "selector"}
+    return digest(spec.model_dump(include=fields, by_alias=True, exclude_defaults=True))
+
+
+def rules_digest(spec: PolicySpec) -> str:
+    """Return a digest of all that decides what the policy reaps."""
+    unrelated = {"dry_run", "interval", "suspend", "notify", "prices", "quota", "delete_timeout"}
+    given = spec.model_dump(exclude=unrelated, exclude_defaults=True)
+    given.get("limits", {}).pop("concurrency", None)
+    return digest(given)

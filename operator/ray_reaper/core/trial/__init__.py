@@ -1,1 +1,0 @@
-"""The trial: what enforcing would have done, as a dry run measures it."""
