@@ -7,18 +7,18 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from unittest.mock import patch
 
+from ray_reaper.cli.exits import CommandError
 from ray_reaper.cli.output import terminal
-from ray_reaper.cloud.errors import CloudError
 from tests.simulation import commands, wiring
 from tests.simulation.checks.panel import Panel
 from tests.simulation.clock import now
 from tests.simulation.process import PROCESS, Process
 from tests.simulation.world.desk import Desk
+from tests.simulation.world.objects import DAMAGED
 from tests.simulation.world.projects import HOME
 
 _LONGEST_BLOCK = 15 * 60  # by a run that was killed
-_DAMAGED = b'{"version": 1, "status": '
-_STATE, _LOCK = "/status.json", "/lock.json"
+_DOCUMENTS, _STATUS, _LOCK = "state/documents/", "/status.json", "/lock.json"
 
 
 class _DetachedError(Exception):
@@ -38,7 +38,7 @@ class Cron(ExitStack):
         self.on_due = None  # is called once, when a stored plan first has a delete to make
         self.apply(orders)
         sim.world.desks.append(self._desk)
-        self.callback(sim.world.desks.remove, self._desk)
+        self.callback(self._retire)
         self.enter_context(patch.object(terminal, "remark", lambda *_: None))
         self.callback(lambda: sim.cancel(self._runs))
 
@@ -68,7 +68,7 @@ class Cron(ExitStack):
             self._sim.wait(10)
 
     def start_a_run(self):
-        def detach(_endpoints, work):
+        def detach(_endpoints, work, *_logging):
             self._sim.do(self._start, work)
             raise _DetachedError
 
@@ -87,8 +87,8 @@ class Cron(ExitStack):
 
     def damage_the_state(self):
         for key in self._keys:
-            if key.endswith(_STATE):
-                self._sim.world.objects.put(key, _DAMAGED)
+            if key.startswith(_DOCUMENTS):
+                self._sim.world.objects.put(key, DAMAGED)
         self._sim.weather.disturb(self.orders.interval)
         self._desk.damaged[self._name] = now()
         self._panel.on_amnesia(self._name)
@@ -99,9 +99,18 @@ class Cron(ExitStack):
                 self._sim.world.objects.pop(key, None)
         self._pass_the_lock(None)
 
+    def _retire(self):
+        """Its owner leaves its state in the store, unless that is damaged or has holds."""
+        objects = self._sim.world.objects
+        self._sim.world.desks.remove(self._desk)
+        for key in self._keys & objects.keys():
+            if self.orders.holds or objects[key].data == DAMAGED:
+                del objects[key]
+                self._desk.damaged[self._name] = self._sim.time()
+
     def _start(self, work):
         async def run():
-            with suppress(CloudError):  # the command reports it, and exits with 1
+            with suppress(CommandError):  # the store is away, and the command exits with 1
                 await work(wiring.connect(self._sim))
 
         process = Process(self._panel, True, self._desk, locked_until=-1, on_store=self._on_store)
@@ -119,10 +128,10 @@ class Cron(ExitStack):
     def _on_store(self, verb, key, data):
         process = PROCESS.get()
         if verb == "read":
-            process.read_damage |= key in self._keys and data == _DAMAGED
+            process.read_damage |= key in self._keys and data == DAMAGED
             return
         self._keys.add(key)
-        if verb == "write" and key.endswith(_STATE):
+        if verb == "write" and key.endswith(_STATUS):
             self._on_status(json.loads(data)["status"])
         elif verb == "write" and key.endswith(_LOCK):
             if self._lock_holder not in (None, process) and now() - self._lock_written < 60:

@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import NamedTuple
 
-from tests.simulation.checks.unmended import UNMENDED
 from tests.simulation.simulation import BrokenInvariantError, Simulation
 from tests.simulation.steps import episodes, faults, fleet
 from tests.simulation.steps.choices import ORDERS, PAUSES, SCOPES, STEPS, draw, with_scope
@@ -39,7 +38,6 @@ class History:
     registry_takes: float
     orders: Orders  # of the first policy
     steps: tuple[Step, ...]
-    tolerated: tuple = UNMENDED
 
     @classmethod
     def of(cls, seed):
@@ -65,7 +63,7 @@ class History:
     def of_episode(cls, name):
         """Return a history in which nothing else happens."""
         only = Step(episodes.play_an_episode, {"name": name}, 0)
-        return cls(0, tuple(ALLOWANCES), True, 0.05, Orders(suspend=True), (only,), tolerated=())
+        return cls(0, tuple(ALLOWANCES), True, 0.05, Orders(suspend=True), (only,))
 
     def __str__(self):
         stored = "a store" if self.has_store else "no store"
@@ -74,7 +72,7 @@ class History:
 
     def play(self, tally=None):
         """Raise BrokenInvariantError if a guarantee breaks."""
-        with Simulation(self.seed, tally, self.namespaces, self.has_store, self.tolerated) as sim:
+        with Simulation(self.seed, tally, self.namespaces, self.has_store) as sim:
             sim.tally["simulated: histories"] += 1
             sim.weather.latency["registry"] = self.registry_takes
             sim.do(sim.apply, f"{HOME}/first", self.orders)

@@ -37,7 +37,7 @@ class BrokenInvariantError(AssertionError):
 class Simulation(logging.Handler):
     """Call whatever changes the world through `do`, and let time pass with `wait`."""
 
-    def __init__(self, seed=0, tally=None, namespaces=(HOME,), has_store=False, tolerated=()):
+    def __init__(self, seed=0, tally=None, namespaces=(HOME,), has_store=False):
         super().__init__()
         self.namespaces = namespaces
         self.operator_has_store = has_store  # from its next start
@@ -51,7 +51,7 @@ class Simulation(logging.Handler):
         self.launchers = {project: Launchers(self.world, self.weather, project) for project in NUMBERS}
         self.ambushes = deque()  # each is sprung on the first cluster that a written plan would delete
         self.log = deque(maxlen=40)
-        self.court = Court(self.world, self.desk, self.weather, self.tally, self._fail, tolerated)
+        self.court = Court(self.world, self.desk, self.weather, self.tally, self._fail)
         self.panel = Panel(self.court)
         self._broken, self._broken_at = None, None
         self._forbidden = {}  # by namespace, its spell

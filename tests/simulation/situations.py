@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import pytest
-
 from tests.simulation import commands
 from tests.simulation.cron import Cron
 from tests.simulation.world.launchers import Habits
@@ -15,10 +13,6 @@ POLICY, DAY = f"{HOME}/first", 86400
 WAYS_IN = ("the operator", "sweep", "reap-clusters", "ray_reaper.reap_clusters", "ray_reaper.sweep_on_launch")
 BY_IDLENESS = Orders(registry=False, idle_ttl=500)
 BY_LEASE = Orders(registry=False, leases=True)
-
-
-def unmended(reason):
-    return pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason)
 
 
 def up(sim, project=ML, **traits):

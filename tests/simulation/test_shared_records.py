@@ -14,7 +14,6 @@ from tests.simulation.situations import (
     WAYS_IN,
     finished,
     sweep_by,
-    unmended,
     up,
 )
 from tests.simulation.steps.policies import TYPOS
@@ -33,7 +32,6 @@ def serving(sim, seconds, project=ML):
     return cluster
 
 
-@unmended("a policy forgets a cluster that it does not select")
 @pytest.mark.parametrize("typo", TYPOS)
 def test_a_typing_error_that_lasts_one_sweep_loses_no_sign_of_life(sim, typo):
     cluster = serving(sim, 1020)
@@ -46,7 +44,6 @@ def test_a_typing_error_that_lasts_one_sweep_loses_no_sign_of_life(sim, typo):
     assert cluster.is_up
 
 
-@unmended("the state's key depends on the scope")
 def test_adding_a_project_to_the_scope_of_sweep_loses_no_sign_of_life(sim):
     cluster = serving(sim, 900)
     with Cron(sim, replace(BY_IDLENESS, scope=Scope((ML,)))) as cron:
@@ -56,7 +53,6 @@ def test_adding_a_project_to_the_scope_of_sweep_loses_no_sign_of_life(sim):
     assert cluster.is_up
 
 
-@unmended("nobody reads another's state")
 @pytest.mark.parametrize("way_in", ["reap-clusters", "the operator"])
 def test_work_that_sweep_saw_a_moment_ago_is_known_to_others_with_its_store(sim, way_in):
     cluster = serving(sim, 900)
@@ -67,7 +63,6 @@ def test_work_that_sweep_saw_a_moment_ago_is_known_to_others_with_its_store(sim,
     assert cluster.is_up
 
 
-@unmended("nobody reads another's state")
 def test_work_that_one_policy_saw_is_known_to_a_new_one(sim):
     cluster = serving(sim, 900)
     sim.do(sim.apply, OTHER, BY_IDLENESS)
@@ -76,7 +71,6 @@ def test_work_that_one_policy_saw_is_known_to_a_new_one(sim):
     assert cluster.is_up
 
 
-@unmended("nobody reads another's state")
 @pytest.mark.parametrize("way_in", WAYS_IN[1:])
 def test_a_cluster_that_the_operator_last_saw_busy_outlasts_a_silence_that_others_meet(sim, way_in):
     cluster = finished(sim)
@@ -88,7 +82,6 @@ def test_a_cluster_that_the_operator_last_saw_busy_outlasts_a_silence_that_other
     assert cluster.is_up
 
 
-@unmended("the operator copies nothing to the store")
 @pytest.mark.parametrize("way_in", ["sweep", *WAYS_IN[3:]])
 @pytest.mark.parametrize("brake", ["a hold", "the emergency stop"])
 def test_the_operators_brakes_bind_all_who_share_its_store(sim, brake, way_in):
@@ -100,7 +93,6 @@ def test_the_operators_brakes_bind_all_who_share_its_store(sim, brake, way_in):
     assert cluster.is_up
 
 
-@unmended("nobody reads another's state")
 @pytest.mark.parametrize("way_in", ["the operator", *WAYS_IN[2:]])
 def test_a_hold_in_the_file_of_sweep_binds_all_who_share_its_store(sim, way_in):
     cluster = finished(sim)
@@ -110,7 +102,6 @@ def test_a_hold_in_the_file_of_sweep_binds_all_who_share_its_store(sim, way_in):
     assert cluster.is_up
 
 
-@unmended("a cluster that leaves the scope is taken for gone")
 def test_a_trial_follows_a_cluster_whose_project_leaves_the_scope_and_comes_back(sim):
     up(sim, DEV, nodes=8)
     orders = Orders(scope=Scope((RESEARCH,)), registry=False, max_age=300, dry_run=True, confirmations=3)
@@ -123,7 +114,6 @@ def test_a_trial_follows_a_cluster_whose_project_leaves_the_scope_and_comes_back
     assert sim.status_of(POLICY)["trial"]["wouldHaveReaped"] == 1
 
 
-@unmended("a trial does not follow a cluster that is over budget")
 def test_a_trial_sees_the_use_of_a_cluster_that_was_over_budget(sim):
     cheapest, *_ = up(sim), up(sim, nodes=8), up(sim, nodes=8)
     sim.do(sim.apply, POLICY, replace(BY_IDLENESS, dry_run=True, max_deletes=2))

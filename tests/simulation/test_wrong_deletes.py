@@ -17,7 +17,6 @@ from tests.simulation.situations import (
     finished,
     launched,
     sweep_by,
-    unmended,
     up,
 )
 from tests.simulation.world.desk import Desk
@@ -83,7 +82,6 @@ def test_idle_time_starts_at_the_death_of_an_actor_that_nobody_saw_alive(sim, wa
     assert cluster.is_up
 
 
-@unmended("a reboot or a pool that grows is not yet a sign of life")
 @pytest.mark.parametrize("change", ["growth", "reboot"])
 def test_a_change_by_its_owner_gives_an_idle_cluster_a_fresh_idle_ttl(sim, change):
     cluster = up(sim)
@@ -99,7 +97,6 @@ def test_a_change_by_its_owner_gives_an_idle_cluster_a_fresh_idle_ttl(sim, chang
     assert cluster.gone
 
 
-@unmended("an end in the future is ignored")
 def test_an_end_that_lies_a_year_ahead_counts_from_when_it_was_first_seen(sim):
     cluster = up(sim)
     sim.do(sim.apply, POLICY, BY_IDLENESS)
@@ -134,7 +131,6 @@ def test_a_command_that_is_piped_a_status_heeds_the_keeps_in_the_operators_store
     assert cluster.is_up
 
 
-@unmended("the operator does not name its store in a status, so the command refuses")
 def test_a_command_that_is_piped_a_status_deletes_with_the_operators_store(sim):
     cluster = finished(sim)
     sim.do(sim.apply, POLICY, Orders(dry_run=True))
@@ -152,7 +148,6 @@ def test_a_command_that_is_piped_a_status_heeds_the_emergency_stop(sim):
     assert cluster.is_up
 
 
-@unmended("the operator does not remember that it had a store")
 def test_an_operator_that_has_lost_its_store_deletes_no_kept_cluster(sim):
     sim.do(sim.world.keep, cluster := finished(sim), DAY)
     sim.do(sim.apply, POLICY, Orders())
@@ -209,7 +204,6 @@ def test_a_short_keep_does_not_cut_a_long_one_short(sim):
     assert cluster.gone
 
 
-@unmended("the operator does not notice that writes are refused")
 def test_no_lease_lapses_while_the_store_refuses_only_writes(sim):
     cluster = launched(sim, Habits(lease_ttl=300, steps=(10, 10), gap=DAY))
     sim.do(sim.apply, POLICY, BY_LEASE)
@@ -219,7 +213,6 @@ def test_no_lease_lapses_while_the_store_refuses_only_writes(sim):
     assert cluster.is_up
 
 
-@unmended("every lease gets a fresh ttl after a gap")
 def test_a_lease_that_lapsed_long_ago_is_not_held_afresh_after_each_gap_in_the_runs(sim):
     cluster = launched(sim, Habits(lease_ttl=900, killed_after=100))
     with Cron(sim, BY_LEASE) as cron:

@@ -1,19 +1,19 @@
 """How the product is put together in the world: its clients, its threads and its operator."""
 
-import sys
 from contextlib import ExitStack
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
-import ray_reaper.controller.standalone.run  # noqa: F401  `sweep` would import it only after the patches
-
 from ray_reaper.backends.kube.tenants import Tenants
+from ray_reaper.backends.store import backend
 from ray_reaper.cloud.calls import threads
 from ray_reaper.cloud.errors import CloudError, UnansweredError
 from ray_reaper.controller.http.metrics import Metrics
 from ray_reaper.controller.manager import Manager, OperatorConfig
-from ray_reaper.store import interface
+from ray_reaper.store import interface, reader
 from ray_reaper.store.reader import StoreReader
+from ray_reaper.store.state_objects import AsyncStore
 from ray_reaper.sweep.endpoints import Endpoints
 from ray_reaper.sweep.services import Cloud
 from tests.simulation.clock import now, on_the_wall
@@ -34,6 +34,7 @@ def connect(sim):
         lambda: on_the_wall(now()),
         services.ResourceManager(*outside),
         _NotingReader(sim.bucket, sim.world) if process.has_store else None,
+        state_store=AsyncStore(sim.bucket, run=partial(_call_the_store, sim)) if process.has_store else None,
     )
 
 
@@ -44,24 +45,27 @@ def operator(sim):
     return Manager(settings, sim.kube, connect(sim), lambda: True, Metrics(), post=None)
 
 
+async def _call_the_store(sim, call):
+    def answer():
+        try:
+            return call()
+        except CloudError as error:
+            return error
+
+    if PROCESS.get().is_dead:
+        raise UnansweredError("the process has been killed")
+    return await sim.weather.call("store", answer, _STORE_TIMEOUT)
+
+
 def without_threads(sim):
-    """Make each blocking call, which is one to the store, on the virtual clock and through the weather."""
+    """Make each blocking call on the virtual clock, and those to the store through the weather."""
 
-    async def in_thread(call):
-        def answer():
-            try:
-                return call()
-            except CloudError as error:
-                return error
-
-        if PROCESS.get().is_dead:
-            raise UnansweredError("the process has been killed")
-        return await sim.weather.call("store", answer, _STORE_TIMEOUT)
+    async def at_once(call):
+        return call()
 
     patches = ExitStack()
-    for name, module in list(sys.modules.items()):
-        if name.startswith("ray_reaper.") and module is not threads and "in_thread" in vars(module):
-            patches.enter_context(patch.object(module, "in_thread", in_thread))
+    patches.enter_context(patch.object(reader, "in_thread", partial(_call_the_store, sim)))
+    patches.enter_context(patch.object(backend, "in_thread", at_once))
     # A module that these patches have missed fails loudly, and starts no real thread.
     patches.enter_context(patch.object(threads, "threading", None))
     patches.enter_context(patch.object(interface, "time", SimpleNamespace(monotonic=sim.time)))

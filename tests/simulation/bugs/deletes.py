@@ -4,24 +4,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
-from ray_reaper.controller.reconcile.deletes import DeleteTracker
-from ray_reaper.controller.status import transitions
-
 from ray_reaper.api.status import Outcome
+from ray_reaper.backends.kube.backend import KubernetesBackend, Term
+from ray_reaper.backends.lasting import LastingBackend
 from ray_reaper.cli.named import drain
 from ray_reaper.cloud.calls.rate_limit import Purpose, RateLimit
 from ray_reaper.core import gate, windows
 from ray_reaper.core.decision import Result
 from ray_reaper.sweep import delete
+from ray_reaper.sweep.ledger import Ledger
+from ray_reaper.views import conditions
 from tests.simulation.bugs.planting import bug, wrapped
 
 
 def gate_sees(change):
     return wrapped(delete, "why_not_delete", lambda real, snapshot: real(change(snapshot)))
-
-
-def _authority_is(change):
-    return gate_sees(lambda snapshot: replace(snapshot, authority=change(snapshot.authority)))
 
 
 @bug("in use", "held", "outside the window", episode="ambush: hold")
@@ -31,20 +28,28 @@ def the_gate_trusts_the_plan():
 
 @bug("paused", episode="ambush: pause")
 def the_gate_ignores_the_pause():
-    return _authority_is(lambda authority: replace(authority, pause=None))
+    async def read(real, self):
+        return None, (await real(self))[1]
+
+    return wrapped(Term, "_read", read)
 
 
 @bug("old spec", episode="ambush: edit")
 def the_gate_ignores_an_edit():
-    return _authority_is(lambda authority: replace(authority, generation=authority.planned_generation))
+    async def authority(real, self, order):
+        found = await real(self, order)
+        return replace(found, forbidden=None) if found.forbidden == "the policy was changed" else found
+
+    return wrapped(KubernetesBackend, "authority", authority)
 
 
-@bug("dry run", episode="a_dry_run_is_left_alone")
+@bug("dry run", "unplanned", episode="a_dry_run_is_left_alone")
 def a_dry_run_deletes():
-    def mode_of(real, spec, paused):
-        return real(spec.model_copy(update={"dry_run": False}) if hasattr(spec, "dry_run") else spec, paused)
+    async def commit(real, self, plan):
+        await real(self, plan)
+        return plan.due
 
-    return wrapped(transitions, "mode_of", mode_of)
+    return wrapped(LastingBackend, "commit", commit)
 
 
 @bug("outside the window", episode="ambush: close_the_window")
@@ -64,7 +69,7 @@ def a_drain_does_not_wait_for_ray():
 
 @bug("in use", "unconfirmed", episode="ambush: serve_then_go_silent")
 def a_second_look_is_forgotten():
-    return patch.object(DeleteTracker, "refused", lambda *_: None)
+    return patch.object(Ledger, "refused", lambda *_: None)
 
 
 @bug("counted but not gone", episode="ambush: crash")
@@ -90,7 +95,7 @@ def a_slow_answer_is_always_too_old():
 
 @bug("silently stuck", episode="a_namespace_with_holds_cannot_be_listed")
 def a_delete_that_does_not_start_is_not_reported():
-    return patch.object(DeleteTracker, "_overdue", lambda _: [])
+    return patch.object(conditions, "not_started", lambda *_: [])
 
 
 @bug("rate limit", episode="a_dry_run_eats_the_rate_limit")

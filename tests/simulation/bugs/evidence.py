@@ -3,34 +3,38 @@
 from dataclasses import replace
 from unittest.mock import patch
 
-from ray_reaper.controller.standalone import lock, state
-from ray_reaper.controller.standalone.policies import StoredPolicies
-from ray_reaper.core.trial import progress
-
+from ray_reaper.backends.store import backend, lock
+from ray_reaper.core.state import trial
 from tests.simulation.bugs.planting import bug, wrapped
 
 
 @bug("trial", episode="a_dry_run_is_left_alone")
 def a_trial_counts_a_cluster_at_every_sweep():
-    def without(real, trial, keys):
-        return replace(real(trial, keys), would_have_reaped=trial.would_have_reaped + len(trial.watched))
+    def after_dry_run(real, last, *given):
+        state, *rest = real(last, *given)
+        count = state.trial.would_have_reaped + last.trial.would_have_reaped
+        return replace(state, trial=replace(state.trial, would_have_reaped=count)), *rest
 
-    return wrapped(progress, "_without", without)
+    return wrapped(trial, "after_dry_run", after_dry_run)
 
 
 @bug("trial", episode="a_dry_run_has_a_near_miss")
 def a_trial_does_not_see_work():
-    return patch.object(progress, "_work", lambda *_: None)
+    return patch.object(trial, "_use", lambda *_: None)
 
 
 @bug("trial", episode="a_dry_run_has_a_near_miss")
 def a_trial_takes_silence_for_an_answer():
-    return patch.object(progress, "_heard", lambda watched, _: replace(watched, observed=True))
+    return wrapped(trial, "Watch", lambda real, *given, **named: real(*given, **named, observed=True))
 
 
 @bug("trial", episode="a_dry_run_is_left_alone")
 def a_trial_forgets_the_dollars_of_a_cluster_that_went():
-    return wrapped(progress, "_without", lambda real, *given: replace(real(*given), past_dollars=0))
+    def after_dry_run(real, *given):
+        state, *rest = real(*given)
+        return replace(state, trial=replace(state.trial, past_dollars=0)), *rest
+
+    return wrapped(trial, "after_dry_run", after_dry_run)
 
 
 @bug("two runs", episode="two_runs_overlap")
@@ -48,9 +52,9 @@ def the_gate_does_not_read_the_lock():
     async def yes(*_):
         return True
 
-    return patch.object(StoredPolicies, "confirms_lead", yes)
+    return patch.object(backend.StoreBackend, "_confirm_lock", yes)
 
 
 @bug("damaged state", episode="a_runs_state_is_damaged")
 def damaged_state_is_no_state():
-    return wrapped(state, "after_damage", lambda real, *given: replace(real(*given), damage=""))
+    return wrapped(backend, "load", lambda real, *given: real(*given)._replace(damage=""))

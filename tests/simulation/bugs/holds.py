@@ -2,7 +2,8 @@
 
 from unittest.mock import patch
 
-from ray_reaper.controller import policies
+from ray_reaper.backends import policy as reading
+from ray_reaper.backends.kube import policies
 from ray_reaper.core.scope.reach import EVERYWHERE, Reach
 from ray_reaper.policyfile import manifests
 from tests.simulation.bugs.planting import bug, wrapped
@@ -10,7 +11,7 @@ from tests.simulation.bugs.planting import bug, wrapped
 
 @bug("held", episode="ambush: hold")
 def other_policies_holds_are_ignored():
-    return patch.object(policies, "binding_holds", lambda *_: [])
+    return patch.object(reading, "binding_holds", lambda *_: [])
 
 
 @bug("held", episode="a_tenant_with_holds_names_a_project_that_it_may_not")
@@ -19,7 +20,7 @@ def a_policy_that_names_a_forbidden_project_loses_its_holds():
         allowed = not allowance.names or Reach.of_spec(spec).names <= allowance.names
         return real(policy, spec, stored, allowance) if allowed else []
 
-    return wrapped(policies, "binding_holds", binding)
+    return wrapped(reading, "binding_holds", binding)
 
 
 @bug("held", episode="a_policys_holds_are_misspelt")

@@ -52,11 +52,13 @@ def projects_do_not_take_turns():
 
 @bug("orphan kept", episode="namesakes_differ")
 def namesakes_share_rays_answer():
-    def activity(real, cluster, facts, state):
+    def observe(real, cluster, facts, *more):
         answers = (answer for (name, _), answer in facts.activity.items() if name.endswith(cluster.name))
-        return next((each for each in answers if isinstance(each, Busy)), None) or real(cluster, facts, state)
+        if busy := next((each for each in answers if isinstance(each, Busy)), None):
+            facts = replace(facts, activity={cluster.identity: busy})
+        return real(cluster, facts, *more)
 
-    return wrapped(case, "_activity", activity)
+    return wrapped(case, "_observe", observe)
 
 
 @bug("dry run", episode="a_tenant_reaches_past_its_allowance")

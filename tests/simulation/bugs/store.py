@@ -5,7 +5,9 @@ from unittest.mock import patch
 
 from ray_reaper.core.evidence import case
 from ray_reaper.core.evidence.case import Case
+from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.store import StoreEvidence
+from ray_reaper.sweep.gather import StoreSource
 from ray_reaper.sweep.services import Cloud
 from tests.simulation.bugs.deletes import gate_sees
 from tests.simulation.bugs.planting import bug, wrapped
@@ -44,9 +46,17 @@ def a_keep_is_read_only_for_the_plan():
 
 @bug("store unread", episode="ambush: take_the_store_away")
 def a_store_that_cannot_be_read_is_empty():
-    return _store_says(
-        lambda answer, now: answer if isinstance(answer, StoreEvidence) else StoreEvidence(now, None, {}, {})
-    )
+    async def ask(real, self, cases):
+        evidence = await real(self, cases)
+
+        def emptied(facts):
+            facts = evidence(facts)
+            is_unread = isinstance(facts.store, Failure)
+            return replace(facts, store=StoreEvidence(facts.now, None, {}, {})) if is_unread else facts
+
+        return emptied
+
+    return wrapped(StoreSource, "ask", ask)
 
 
 @bug("paused", episode="ambush: pause_in_the_store")

@@ -31,28 +31,21 @@ def a_repair_is_not_recognised():
 
 @bug("Ray unheeded", episode="a_finished_runs_ray_is_unclear")
 def an_unclear_answer_counts_as_silence():
-    def activity(real, *arguments):
-        answer = real(*arguments)
-        return Silent(answer.cause) if isinstance(answer, Unclear) else answer
+    def observe(real, *arguments):
+        answer, *rest = real(*arguments)
+        return Silent(answer.cause) if isinstance(answer, Unclear) else answer, *rest
 
-    return wrapped(case, "_activity", activity)
+    return wrapped(case, "_observe", observe)
 
 
 @bug("not idle for long enough", episode="a_jobs_record_is_deleted")
 def idle_time_moves_back_when_a_jobs_record_is_deleted():
-    def since(self):
-        forgetful = (
-            self.remembered if self.remembered.still_busy else replace(self.remembered, last_busy=None)
-        )
-        return real(replace(self, remembered=forgetful))
-
-    real = Case.idle_since.fget
-    return patch.object(Case, "idle_since", property(since))
+    return wrapped(case, "observed", lambda real, last, *more: real(last._replace(last_used=None), *more))
 
 
 @bug("not idle for long enough", episode="a_new_row_lands_beside_an_idle_cluster")
 def a_new_row_is_no_sign_of_life():
-    return wrapped(case, "runs_of", lambda real, *given: replace(real(*given), last_sign=None))
+    return wrapped(case, "runs_of", lambda real, *given: replace(real(*given), signs=()))
 
 
 @bug("in use", episode="a_name_cannot_spell_its_run")

@@ -23,7 +23,6 @@ class Court:
     weather: Weather
     tally: Counter
     fail: Callable[[str, str], None]  # takes the invariant and the details, and returns
-    tolerated: tuple = ()  # faults of the product that are known
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """A reaper that cannot do its job never looks healthy, whatever the weather."""
 
-import math
 from collections import defaultdict
 
 from tests.simulation.clock import now
@@ -8,14 +7,15 @@ from tests.simulation.process import PROCESS
 from tests.simulation.world.orders import DELETE_TIMEOUT
 
 _SHARED_LISTING = 6  # a sweep may use a listing that began so long before it
+_UNREAD = ("StoreUnavailable", "RegistryUnavailable", "LeaseUnknown", "RayUnreachable")
 
 
 class Honesty:
-    def __init__(self, court, statuses):
+    def __init__(self, court):
         self._court = court
-        self._statuses = statuses  # by policy, the last that was written
-        self._due = defaultdict(dict)  # by policy, then cluster: since when it has been Reap, and for whom
+        self._due = defaultdict(dict)  # by policy, then cluster: since when it has waited for its delete
         self._last = {}  # by policy, its last sweep
+        self._spared = set()
 
     def on_restart(self):
         self._due.clear()
@@ -25,8 +25,18 @@ class Honesty:
         self._due.pop(name, None)
         self._last.pop(name, None)
 
-    def on_delete_started(self, cluster):
-        self._end_waits_for(cluster)
+    def on_status(self, status):
+        for entry in status["recentDeletes"]:
+            found = entry["message"].partition("a second look found ")[2].partition(":")[0]
+            key = self._court.world.cluster_of(entry), entry["endTime"]
+            if found and found not in _UNREAD and key not in self._spared:
+                self._spared.add(key)
+                self.on_dealt_with(key[0])
+
+    def on_dealt_with(self, cluster):
+        """A wait ends when any policy sends the delete, sees it end, or finds the cluster wanted."""
+        for due in self._due.values():
+            due.pop(cluster, None)
 
     def on_sweep(self, sweep):
         self._check_stuck_is_reported(sweep)
@@ -36,52 +46,14 @@ class Honesty:
     def _check_stuck_is_reported(self, sweep):
         before = self._due.pop(sweep.policy, {})
         for cluster, entry in sweep.entries.items() if sweep.status["mode"] == "Enforce" else ():
-            if entry["verdict"] == "Reap":
-                # Of policies that overlap, one has the delete. If it drops out, the next starts its own wait.
-                reapers = self._reapers_of(cluster)
-                since, last_reapers = before.get(cluster, (now(), reapers))
-                if not last_reapers <= reapers or self._may_have_been_wanted(cluster, sweep.policy):
-                    since = now()
-                self._due[sweep.policy][cluster] = since, reapers
+            if entry["verdict"] == "Reap" and cluster not in PROCESS.get().under_way:
+                since = self._due[sweep.policy][cluster] = before.get(cluster, now())
                 if sweep.started - since > DELETE_TIMEOUT + 1:
                     self._court.tally["reached: a delete that does not start"] += 1
-                    if not self._is_reported(cluster):
-                        self._court.fail("silently stuck", f"{cluster} has been due since {since:.0f}s")
-        for cluster in before.keys() - self._due[sweep.policy].keys():
-            self._end_waits_for(cluster)  # this policy may have been the one that had its delete
-
-    def _end_waits_for(self, cluster):
-        for due in self._due.values():
-            due.pop(cluster, None)
-
-    def _may_have_been_wanted(self, cluster, policy):
-        """A second look that disagrees ends the wait too, even if the next plan reaps it again."""
-        signs = [
-            PROCESS.get().heard.get((cluster, "Busy"), -math.inf),
-            *(row.written for row in self._court.world.records_of(cluster)),
-            *(keep.since for keep in cluster.keeps),
-        ]
-        return policy in self._last and max(signs) > self._last[policy].started
-
-    def _entries_on(self, cluster):
-        for name in self._court.desk.policies:
-            for entry in self._statuses.get(name, {}).get("plan", ()):
-                if entry["name"] == cluster.name and self._court.world.cluster_of(entry) is cluster:
-                    yield name, self._statuses[name], entry
-
-    def _reapers_of(self, cluster):
-        return {
-            (name, status["observedGeneration"])
-            for name, status, entry in self._entries_on(cluster)
-            if entry["verdict"] == "Reap" and status.get("mode") == "Enforce"
-        }
-
-    def _is_reported(self, cluster):
-        return any(
-            each["type"] == "DeletesVerified" and each["status"] == "False"
-            for _, status, _ in self._entries_on(cluster)
-            for each in status["conditions"]
-        )
+                    if sweep.says("DeletesVerified") != "False":
+                        self._court.fail(
+                            "silently stuck", f"{sweep.policy} has had {cluster} due since {since:.0f}s"
+                        )
 
     def _check_blind_is_reported(self, sweep):
         last, orders = self._last.get(sweep.policy), sweep.orders

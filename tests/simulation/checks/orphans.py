@@ -14,9 +14,10 @@ SLACK = 60  # for the launchers' clocks, and the length of a sweep
 
 def orphans_of(court, sweep):
     orders, moment = sweep.orders, sweep.started
-    holds = court.desk.possible_holds()
+    holds = set().union(*(desk.possible_holds() for desk in court.world.desks))
     # Nobody can tell what a namespace that cannot be listed holds, in the projects that it may name.
-    holds |= {Hold(Scope(ALLOWANCES[namespace]), "*", math.inf) for namespace in court.desk.forbidden}
+    forbidden = (namespace for desk in court.world.desks for namespace in desk.forbidden)
+    holds |= {Hold(Scope(ALLOWANCES[namespace]), "*", math.inf) for namespace in forbidden}
 
     def is_orphan(cluster):
         held = (h for h in holds if h.fits(cluster, 0) and _may_bind(court, h, orders, cluster, moment))

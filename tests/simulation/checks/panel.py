@@ -18,11 +18,12 @@ class Panel:
         self.last_delete_ended = 0
         self._statuses = {}  # by policy, the last that was written
         self.referee, self.progress = Referee(court), Progress(court)
-        self._honesty, self._trials = Honesty(court, self._statuses), Trials(court)
+        self._honesty, self._trials = Honesty(court), Trials(court)
 
     def on_status(self, name, status):
         self._statuses[name] = status
         self.referee.on_status(name, status)
+        self._honesty.on_status(status)
 
     def on_restart(self):
         for check in (self.referee, self._honesty, self._trials):
@@ -37,9 +38,9 @@ class Panel:
     def on_audit(self, message):
         line = json.loads(message)
         cluster = self.referee.on_audit(line)
+        self._honesty.on_dealt_with(cluster)
         if line["event"] == "delete.started":
             self.progress.on_delete_started(line["policy"], cluster)
-            self._honesty.on_delete_started(cluster)
         else:
             self.last_delete_ended = now()
 

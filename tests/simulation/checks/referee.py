@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -141,15 +141,7 @@ class Referee:
         return sum(at < before for at in self._accounts[name].verified)
 
     def _judge(self, delete, target):
-        def fail(invariant, detail):
-            if fault := next(
-                (each for each in self._court.tolerated if each(invariant, delete, self._world)), None
-            ):
-                self._tally[f"unmended: {fault.__name__}"] += 1
-            else:
-                self._fail(invariant, detail)
-
-        court = replace(self._court, fail=fail)
+        court, fail = self._court, self._fail
         check_entitled(court, delete)
         if target is delete.cluster:
             check_unused(court, delete)

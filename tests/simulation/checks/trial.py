@@ -28,8 +28,6 @@ class Trial:
     since: str
     watched: dict = field(default_factory=dict)
     last_sweep: object = None
-    last_written: float = 0
-    last_gap: float = math.inf  # between the last two plans
     is_exact: bool = True  # no plan of it has gone unseen
 
 
@@ -67,21 +65,14 @@ class Trials:
         self._check(trial, name, shown)
 
     def _follow(self, trial, sweep):
-        last = trial.last_sweep
-        # A dashboard that hangs holds back the others' answers, and the trial asks no more until it is done.
-        asking_takes = 30 if any(cluster.dashboard == "hangs" for cluster in trial.watched) else 0
-        gap = now() - trial.last_written
-        calm = (
-            last
-            and last.started > self._court.weather.calm_since
-            and sweep.started > trial.last_written + 20
-            and min(gap, trial.last_gap) > asking_takes
-        )
+        calm = sweep.started > self._court.weather.calm_since
         for cluster, entry in sweep.entries.items():
             if "outcome" in entry and cluster not in trial.watched:
                 # A failed delete stays in view, with its verdict of then if it cannot be listed now.
                 trial.is_exact = False
-            elif entry["verdict"] == "Reap" and cluster not in trial.watched:
+            elif cluster not in trial.watched and (
+                entry["verdict"] == "Reap" or entry["reason"] == "OverBudget"
+            ):
                 trial.watched[cluster] = Watched(sweep.started, now())
             if (watched := trial.watched.get(cluster)) is None:
                 continue
@@ -91,15 +82,14 @@ class Trials:
             watched.price = max(watched.price, price)
             if running and watched.seen_running is not None:
                 watched.surely_billed += lower * max(sweep.started - watched.seen_running, 0) / 3600
-                # The trial asks Ray after each plan, whatever the policy says, and the next plan shows it.
-                if calm and cluster in last.entries and cluster.dashboard == "answers":
-                    watched.surely_asked = True
-                    watched.surely_used |= any(
-                        w.began < last.started and w.ends > now() for w in cluster.work
-                    )
+            if calm and running and cluster.dashboard == "answers" and cluster.steady_since < sweep.started:
+                watched.surely_asked |= cluster.is_up
+                watched.surely_used |= watched.latest < sweep.started and any(
+                    work.began < sweep.started for work in cluster.running_work
+                )
             watched.surely_used |= entry["reason"] == "Busy"
             watched.seen_running = now() if running else None
-        trial.last_sweep, trial.last_written, trial.last_gap = sweep, now(), gap
+        trial.last_sweep = sweep
 
     def _check(self, trial, name, shown):
         all_of = trial.watched.items()

@@ -21,6 +21,7 @@ def a_tenant_with_holds_names_a_project_that_it_may_not(sim):
 
 @episode
 def a_policys_holds_are_misspelt(sim):
+    sim.trouble("store writes", "denied", 400)  # so only its status has them
     with policy(sim, holds=_EVERYTHING) as holder, policy(sim) as other:
         launch(sim, Habits())
         sim.do(sim.edit, holder, misspelt=True, holds=())

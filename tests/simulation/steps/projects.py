@@ -88,7 +88,7 @@ def a_project_loses_its_label_between_plan_and_delete(sim):
 @episode
 def a_search_fails(sim):
     leave_a_batch_behind(sim, DEV, 1)
-    with policy(sim, scope=Scope((RESEARCH,)), dry_run=True, **_BY_AGE):
+    with policy(sim, scope=Scope((ML, RESEARCH)), dry_run=True, **_BY_AGE):
         sim.wait(100)
         sim.trouble("projects", "denied", 1000)
         sim.wait(1000)

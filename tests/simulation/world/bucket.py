@@ -4,6 +4,7 @@ from ray_reaper.cloud.errors import DeniedError, TransientError
 from ray_reaper.store.interface import ABSENT, ObjectChangedError, ObjectInfo, check_key, check_size
 from tests.simulation.clock import now, on_the_wall
 from tests.simulation.process import PROCESS
+from tests.simulation.world.objects import DAMAGED
 
 
 class Bucket:
@@ -24,6 +25,8 @@ class Bucket:
         self._require(info.key, info.generation)
         check_size(info, most_bytes)
         PROCESS.get().on_store("read", info.key, data := self._objects[info.key].data)
+        if data == DAMAGED:  # it stops all who read it, until it is replaced
+            self._weather.disturb()
         return data
 
     def write(self, key, data, timeout, if_generation=None):

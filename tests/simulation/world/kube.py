@@ -23,8 +23,7 @@ class ApiServer(FakeKube):
         self.watchers = [_Watch(manager, self._desk)]
 
     async def put_status(self, ref, resource_version, status):
-        fault = self._weather.fault_for("kubernetes") or self._weather.fault_for("status")
-        await self._arrive(ref.key, None if fault in _AFTER_THE_WRITE else fault)
+        fault = await self._begin_a_write(ref)
         if (last := self.policies.get(ref.key)) is None:
             raise KubeError("404 not found", 404)
         if (last["metadata"]["uid"], last["metadata"]["resourceVersion"]) != (ref.uid, resource_version):
@@ -39,14 +38,29 @@ class ApiServer(FakeKube):
         self._changed(policy)
         version = policy["metadata"]["resourceVersion"]
         await self._on_status(ref.key, status)
+        await self._end_a_write(fault)
+        return version
+
+    async def put_state(self, ref, resource_version, document):
+        fault = await self._begin_a_write(ref)
+        version = await super().put_state(ref, resource_version, document)
+        await self._end_a_write(fault)
+        return version
+
+    async def _begin_a_write(self, ref):
+        fault = self._weather.fault_for("kubernetes") or self._weather.fault_for("status")
+        await self._arrive(ref.key, None if fault in _AFTER_THE_WRITE else fault)
+        return fault
+
+    async def _end_a_write(self, fault):
         if fault == "answers late":
             await asyncio.sleep(self._weather.delay(_TIMEOUT))
         elif fault == "loses its reply":
             raise KubeError("the API server: the connection was reset")
-        return version
 
-    def _receive(self, method, subject):
-        return self._arrive(subject, self._weather.fault_for("kubernetes"))
+    async def _receive(self, method, subject):
+        if method != "put_state":
+            await self._arrive(subject, self._weather.fault_for("kubernetes"))
 
     async def _arrive(self, subject, fault):
         await asyncio.sleep(0)

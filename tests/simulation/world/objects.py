@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from tests.simulation.clock import now
 
+DAMAGED = b'{"version": 1, "data": '
+
 
 class Stored(NamedTuple):
     data: bytes
