@@ -37,7 +37,7 @@ def test_there_is_one_way_to_a_delete():
     assert callers_of("delete_persistent_resource") == ["cloud/vertex.py"]
     assert callers_of("vertex.delete") == ["sweep/services.py"]
     assert callers_of("cloud.delete") == callers_of("why_not_delete") == ["sweep/delete.py"]
-    assert callers_of("Deleter") == ["sweep/run.py"]
+    assert callers_of("Deleter") == ["sweep/reconcile.py"]
 
 
 def test_no_two_classes_have_one_name():

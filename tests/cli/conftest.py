@@ -67,12 +67,12 @@ def after_plan(monkeypatch):
     """Call it with what must happen between a command's plan and its second look."""
     from ray_reaper.backends.none import SingleSweep
 
-    def arrange(action, record=SingleSweep.record):
-        async def record_and_act(self, plan):
-            chosen = await record(self, plan)
+    def arrange(action, commit=SingleSweep.commit):
+        async def commit_and_act(self, plan):
+            chosen = await commit(self, plan)
             action()
             return chosen
 
-        monkeypatch.setattr(SingleSweep, "record", record_and_act)
+        monkeypatch.setattr(SingleSweep, "commit", commit_and_act)
 
     return arrange

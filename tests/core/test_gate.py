@@ -4,7 +4,6 @@ from dataclasses import MISSING, fields, replace
 
 import pytest
 
-from ray_reaper.api.status import Mode
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent, Unclear
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.gate import Authority, Intent, Snapshot, ray_objection, why_not_delete, why_not_remove
@@ -20,7 +19,7 @@ LIVE = header("RUNNING")
 BUSY, SILENT = Busy(("job train is RUNNING",)), Failure("524")
 CLOSED = policy(windows=[{"from": "22:00", "to": "06:00"}])
 ORPHAN = decide(rows=[finished()], ray=Idle())
-ENTITLED = Authority(Mode.ENFORCE, None, True, ("uid", 1), ("uid", 1), [ORPHAN.cluster.identity], NO_HOLDS)
+ENTITLED = Authority(None, [ORPHAN.cluster.identity], NO_HOLDS)
 UNTOUCHABLE = [
     decide(cluster(labels=LABELS | {"registry": "other"}), [finished()]),
     decide(cluster(labels=LABELS | {"ray-reaper-keep": "true"}), [finished()]),
@@ -88,14 +87,9 @@ def test_only_a_refusal_with_no_flag_offers_the_flags():
 @pytest.mark.parametrize(
     "change",
     [
-        *({"mode": mode} for mode in Mode if mode is not Mode.ENFORCE),
-        {"pause": "it is paused"},
-        {"leading": False},
+        {"forbidden": "it is paused"},
         {"store_pause": "it is paused"},
         {"fresh": decide(rows=[finished()], store=Failure("403"), ray=Idle()).ruling},
-        {"generation": None},
-        {"generation": ("uid", 2)},
-        {"generation": ("another uid", 1)},
         {"still_planned": []},
         {"holds": Holds(unread={reach("acme-ml"): "403"})},
         {"holds": Holds(unread={reach("1234"): "403"})},

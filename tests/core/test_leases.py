@@ -5,17 +5,14 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-from ray_reaper.core.memory.codec import load, store
-from ray_reaper.core.memory.transitions import after_notice
 
-from ray_reaper.api.status import Mode
 from ray_reaper.backends.none import preview
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent, Unclear
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.gate import Intent, why_not_remove
-from ray_reaper.core.plan import History
 from ray_reaper.core.rules import needs_ray
+from ray_reaper.core.state.transitions import after_notice
 from tests.support.leased import LEASED, LEASED_LABELS, LEASES, YOUNG, released, renewed, stored
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.reaping import reap
@@ -253,20 +250,17 @@ def test_a_required_notice_starts_the_warning_only_once_it_was_taken():
     notify = {"secretRef": {"name": "hook"}, "required": True}
     sweeps = Sweeps(**LEASES, confirmations=1, warnBefore="6m", notify=notify)
     assert {sweep_with(sweeps, renewed("1h")) for _ in range(5)} == {"Confirming"}
-    assert [decision.cluster for decision in sweeps.plan.awaiting_notice] == [LEASED]
     now = sweeps.plan.facts.now
-    assert after_notice(sweeps.plan.memory, [LEASED], NOW, now) == sweeps.plan.memory
-    sweeps.stored = store(after_notice(sweeps.plan.memory, [LEASED], now, now))
+    assert after_notice(sweeps.state, (), [LEASED.identity], NOW, now) == sweeps.state
+    sweeps.deliver_notice()
     assert [sweep_with(sweeps, renewed("1h")) for _ in range(2)] == ["Confirming", "LeaseLapsed"]
-    assert sweeps.plan.awaiting_notice == []
 
 
-def test_the_stores_pause_makes_nothing_due():
-    history = History(load(None, NOW), 1, Mode.ENFORCE)
-    plan = plan_of(
-        [LEASED], spec=policy(**LEASES), store=replace(stored(released("1m")), paused="why"), history=history
-    )
-    assert plan.reapable and plan.memory.state_of(LEASED).first_due is None
+def test_the_end_of_a_pause_starts_the_warning_again_and_keeps_the_count():
+    sweeps = Sweeps(**LEASES, warnBefore="6m")
+    assert [sweep_with(sweeps, renewed("1h"), paused=True) for _ in range(3)][-1] == "LeaseLapsed"
+    assert sweeps.record(LEASED).due is None
+    assert [sweep_with(sweeps, renewed("1h")) for _ in range(3)] == [*["Confirming"] * 2, "LeaseLapsed"]
 
 
 @pytest.mark.looptime

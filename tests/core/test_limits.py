@@ -1,4 +1,4 @@
-"""The limits, and the memory that they rest on, over several sweeps."""
+"""The limits, and the state that they rest on, over several sweeps."""
 
 import pytest
 
@@ -26,7 +26,7 @@ def test_losing_the_proof_starts_the_count_from_nothing():
     assert sweeps.sweep(rows=[header("COMPLETED")]) == ["Confirming"]
 
 
-def test_without_a_memory_the_caller_stands_for_the_confirmations():
+def test_a_command_skips_the_confirmations():
     assert plan_of([cluster()], spec=policy(warnBefore="1d")).decisions[0].reason == "NoHeader"
 
 
@@ -184,7 +184,7 @@ def test_outside_a_window_nothing_is_due_but_the_waste_is_counted():
     plan = plan_of([cluster()], [finished()], spec=policy(windows=[{"from": "22:00", "to": "06:00"}]))
     (decision,) = plan.decisions
     assert (decision.verdict, decision.reason, decision.reap_at) == ("Keep", "OutsideWindow", ago("-13h"))
-    assert plan.due == () and plan.wasted_per_hour == pytest.approx(0.2559, abs=1e-4)
+    assert not plan.due and plan.wasted_per_hour == pytest.approx(0.2559, abs=1e-4)
 
 
 SIZED = [cluster(f"n{nodes}", pools=(Pool("n1-standard-4", nodes),)) for nodes in (1, 3, 2)]
@@ -231,7 +231,7 @@ def test_a_cluster_that_is_still_being_confirmed_uses_no_budget_and_waits_for_no
 def test_only_a_required_notice_is_waited_for_even_with_no_warning_time(required, reason):
     sweeps = Sweeps(confirmations=1, notify={"secretRef": {"name": "hook"}, "required": required})
     assert sweeps.sweep() == [reason]
-    assert bool(sweeps.plan.awaiting_notice) == ("webhook" in sweeps.plan.decisions[0].message) == required
+    assert ("webhook" in sweeps.plan.decisions[0].message) == required
 
 
 def test_a_budget_of_zero_deletes_nothing():

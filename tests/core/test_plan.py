@@ -1,28 +1,27 @@
-"""What a plan takes from its history, and since when each of its deletes has been due."""
+"""What a plan takes from its context, and since when each of its deletes has been due."""
 
 from dataclasses import replace
 
 import pytest
-from ray_reaper.core.memory.codec import store
-from ray_reaper.core.memory.state import Memory
-from ray_reaper.core.memory.transitions import after_sending
 
 from ray_reaper.api.status import Mode
 from ray_reaper.core.cluster import Location
 from ray_reaper.core.evidence.facts import Coverage
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.plan import History
-from tests.support.scene import NOW, ago, cluster, finished, header, plan_of, policy
+from ray_reaper.core.plan import PlanContext
+from ray_reaper.core.state.document import PolicyState
+from ray_reaper.core.state.record import Due
+from tests.support.scene import NOW, cluster, finished, header, plan_of, policy
 from tests.support.sweeps import Sweeps
 
 A, DENIED = cluster(), Failure("403")
-FORGETFUL = History(Memory(), 1, Mode.ENFORCE)
+FORGETFUL = PlanContext(PolicyState(), 1, Mode.ENFORCE)
 REQUIRED = {"secretRef": {"name": "hook"}, "required": True}
 
 
 def test_a_cluster_that_went_after_it_was_listed_is_not_planned_again():
-    other, history = cluster("other"), replace(FORGETFUL, gone={A.identity})
-    plan = plan_of([A, other], [finished(), finished("other")], history=history)
+    other, context = cluster("other"), replace(FORGETFUL, gone={A.identity})
+    plan = plan_of([A, other], [finished(), finished("other")], context=context)
     assert [decision.cluster for decision in plan.decisions] == list(plan.facts.resources) == [other]
 
 
@@ -44,16 +43,17 @@ def test_a_region_that_failed_or_was_skipped_was_not_read():
 
 
 @pytest.mark.parametrize(
-    ("notify", "rows", "history", "awaiting"),
+    ("notify", "rows", "context", "waits"),
     [
-        (REQUIRED, [], FORGETFUL, 1),
-        (REQUIRED, [finished()], FORGETFUL, 0),
-        (REQUIRED, [], None, 0),
-        (None, [], FORGETFUL, 0),
+        (REQUIRED, [], FORGETFUL, True),
+        (REQUIRED, [finished()], FORGETFUL, False),
+        (REQUIRED, [], None, False),
+        (None, [], FORGETFUL, False),
     ],
 )
-def test_only_a_verdict_that_is_being_confirmed_awaits_a_required_notice(notify, rows, history, awaiting):
-    assert len(plan_of([A], rows, spec=policy(notify=notify), history=history).awaiting_notice) == awaiting
+def test_only_a_verdict_that_is_being_confirmed_awaits_a_required_notice(notify, rows, context, waits):
+    plan = plan_of([A], rows, spec=policy(notify=notify, confirmations=1), context=context)
+    assert (not plan.due) == ("webhook" in plan.decisions[0].message) == waits
 
 
 @pytest.mark.parametrize(
@@ -74,12 +74,4 @@ def test_a_delete_stays_due_until_a_rule_the_mode_or_a_limit_stops_it(edit, fact
     sweeps.sweep(rows=[finished()], later="0")
     sweeps.edit(**edit)
     sweeps.sweep(**{"rows": [finished()]} | facts)
-    assert sweeps.plan.memory.state_of(A).first_due == (NOW if still_due else None)
-
-
-def test_a_delete_that_was_sent_is_due_afresh():
-    sweeps = Sweeps()
-    sweeps.sweep(rows=[finished()], later="0")
-    sweeps.stored = store(after_sending(sweeps.plan.memory, A))
-    sweeps.sweep(rows=[finished()])
-    assert sweeps.plan.memory.state_of(A).first_due == ago("-5m")
+    assert sweeps.record().due == (Due(NOW) if still_due else None)

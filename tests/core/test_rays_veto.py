@@ -35,10 +35,6 @@ def test_only_a_silence_that_may_pass_turns_proof_into_inference(reason):
     assert [orphan(reason, ray).ruling.inferred for ray in (Idle(), DENIED, SILENT)] == [False, False, True]
 
 
-def counted_as_unjudged(*values):
-    return pytest.param(*values, marks=pytest.mark.xfail(strict=True, reason="RayUnreachable always counts"))
-
-
 @pytest.mark.parametrize(
     ("subject", "rows", "fields", "ray"),
     [
@@ -48,9 +44,9 @@ def counted_as_unjudged(*values):
         (cluster(state="UPDATING"), [LIVE], {"idleTTL": "1m"}, SILENT),
         (cluster(), [finished()], {"holds": [{"name": "*"}], "idleTTL": "1m"}, UNCLEAR),
         (cluster(), [], NO_REGISTRY | {"maxAge": "1d"}, UNCLEAR),
-        counted_as_unjudged(cluster(state="UPDATING"), [], NO_REGISTRY | {"idleTTL": "1m"}, SILENT),
-        counted_as_unjudged(cluster(age="2h"), [], NO_REGISTRY | {"idleTTL": "8h"}, SILENT),
-        counted_as_unjudged(cluster("demand-a1"), [finished("Demand_A1", "40m")], {"maxTTL": "1d"}, UNCLEAR),
+        (cluster(state="UPDATING"), [], NO_REGISTRY | {"idleTTL": "1m"}, SILENT),
+        (cluster(age="2h"), [], NO_REGISTRY | {"idleTTL": "8h"}, SILENT),
+        (cluster("demand-a1"), [finished("Demand_A1", "40m")], {"maxTTL": "1d"}, UNCLEAR),
     ],
 )
 def test_an_answer_that_could_change_no_verdict_makes_nothing_unjudged(subject, rows, fields, ray):

@@ -1,12 +1,12 @@
 """What a person reads: each sentence names the run, status, age or label that decided, in any words."""
 
 import pytest
-from ray_reaper.core.memory.state import Memory
 
 from ray_reaper.api.status import Mode
 from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.plan import History
+from ray_reaper.core.plan import PlanContext
+from ray_reaper.core.state.document import PolicyState
 from tests.support.leased import LEASED, LEASES, YOUNG, renewed, stored
 from tests.support.scene import LABELS, NO_REGISTRY, ago, cluster, decide, finished, header, held, job, policy
 
@@ -17,8 +17,8 @@ NEWER = header("RUNNING", began="5m")
 IDLE_TTL = policy(idleTTL="1h")
 MAX_AGE = policy(**NO_REGISTRY, maxAge="1d")
 BY_LABEL = {"runIdLabel": "run", "namePrefix": "sf-"}
-OVERFLOWED = History(Memory(overflowed_at={"1234": ago("5m")}), 1, Mode.DRY_RUN)
-FIRST_SWEEP = History(Memory(), 1, Mode.DRY_RUN)
+OVERFLOWED = PlanContext(PolicyState(forgotten_at=ago("5m")), 1, Mode.DRY_RUN)
+FIRST_SWEEP = PlanContext(PolicyState(), 1, Mode.DRY_RUN)
 
 # What each must mention and, after a dash, what it must not.
 SENTENCES = [
@@ -63,13 +63,13 @@ SENTENCES = [
         lambda: decide(
             A,
             spec=policy(limits={"maxNoHeader": 1}),
-            history=History(Memory(breaker_generation=1), 1, Mode.DRY_RUN),
+            context=PlanContext(PolicyState(breaker_generation=1), 1, Mode.DRY_RUN),
         ),
         "maxNoHeader 1|edited",
     ),
-    (lambda: decide(A, spec=policy(confirmations=2), history=FIRST_SWEEP), "1 of 2|-warnBefore"),
+    (lambda: decide(A, spec=policy(confirmations=2), context=FIRST_SWEEP), "1 of 2|-warnBefore"),
     (
-        lambda: decide(A, spec=policy(confirmations=1, warnBefore="1h"), history=FIRST_SWEEP),
+        lambda: decide(A, spec=policy(confirmations=1, warnBefore="1h"), context=FIRST_SWEEP),
         "warnBefore|in 1h|-sweeps",
     ),
     (lambda: decide(A, spec=policy(windows=[{"from": "22:00", "to": "06:00"}])), "2026-12-25T22:00:00Z"),
@@ -78,7 +78,7 @@ SENTENCES = [
     (lambda: decide(YOUNG, store=stored(renewed("11m"))), "no header|minAge 30m|-lapsed"),
     (lambda: decide(cluster(age="1m"), spec=MAX_AGE), "1m|minAge 30m"),
     (lambda: decide(A, spec=policy(**LEASES)), "ray-reaper-lease"),
-    (lambda: decide(A, spec=IDLE_TTL, ray=Idle(), history=OVERFLOWED), "memory|5m|idleTTL 1h"),
+    (lambda: decide(A, spec=IDLE_TTL, ray=Idle(), context=OVERFLOWED), "memory|5m|idleTTL 1h"),
     (lambda: decide(LEASED, store=stored(keep="-1h")), "an owner|2026-12-25T10:00:00Z|a demo"),
     (
         lambda: decide(LEASED, [NEWER], spec=policy(leases=True), store=stored(renewed("1h"))),

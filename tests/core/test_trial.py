@@ -1,48 +1,39 @@
 """What a dry run would have done, measured from sweep to sweep."""
 
 from dataclasses import replace
-from datetime import timedelta
 
 import pytest
-from ray_reaper.core.trial.codec import load_trial, store_trial
-from ray_reaper.core.trial.progress import after_answers, after_dry_run, end_trial, to_ask
-from ray_reaper.core.trial.state import MOST_WATCHED
 
-from ray_reaper.api.status import StoredTrial, Trial
-from ray_reaper.api.values.durations import parse_duration
 from ray_reaper.core.cluster import Pool
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent
 from ray_reaper.core.evidence.failure import Failure
+from ray_reaper.core.state import transitions
+from ray_reaper.core.state.trial import trial_of
 from tests.support.leased import LEASED, LEASES, renewed, stored
-from tests.support.scene import NO_REGISTRY, NOW, ago, cluster, finished, header, job, plan_of, policy
+from tests.support.scene import NOW, ago, cluster, finished, header, job
+from tests.support.sweeps import Sweeps
 
 BUSY = Busy(("job train is RUNNING",))
 KILLED = header("RUNNING")
 
 
-class DryRun:
-    """The trial passes through its stored form after each sweep, as over a restart."""
-
+class DryRun(Sweeps):
     def __init__(self, **fields):
-        self.fields = {"prices": {"n1-standard-4": 2, "pd-ssd": 0}} | fields
-        self.elapsed, self.shown, self.stored, self.events = timedelta(0), None, None, []
+        prices = {"n1-standard-4": 2, "pd-ssd": 0}
+        super().__init__(**{"dryRun": True, "confirmations": 1, "prices": prices} | fields)
+        self.shown, self.events = None, []
 
-    def sweep(self, clusters=None, rows=None, *, later="1h", answer=None, **facts):
-        self.elapsed += parse_duration(later) if self.shown else timedelta(0)
-        clusters, rows = [cluster()] if clusters is None else clusters, [finished()] if rows is None else rows
-        plan = plan_of(clusters, rows, spec=policy(**self.fields), after=self.elapsed, **facts)
-        self.state, events = after_dry_run(load_trial(self.shown, self.stored), plan)
-        answers = {each.identity: answer or Silent("524") for each in to_ask(self.state, plan)}
-        self.state, more = after_answers(self.state, answers)
-        self.events += [str(event.kind) for event in events + more]
-        shown, stored = store_trial(self.state)
-        self.shown, self.stored = Trial(**shown.to_json()), StoredTrial(**stored.to_json())
+    def sweep(self, clusters=None, rows=None, *, ray=Silent("524"), **facts):  # noqa: B008
+        rows, later = [finished()] if rows is None else rows, "1h" if self.shown else "0"
+        super().sweep(clusters, rows, later=later, ray=ray, **facts)
+        self.events += [str(line.event) for line in self.plan.lines]
+        shown = self.shown = trial_of(self.state)
         return shown.would_have_reaped, shown.used_again, shown.unobserved, shown.avoidable_dollars
 
 
 def test_a_cluster_counts_once_and_bills_until_it_was_last_seen():
     run = DryRun()
-    assert [run.sweep(), run.sweep(answer=Idle())] == [(1, 0, 1, "0.00"), (1, 0, 0, "2.00")]
+    assert [run.sweep(), run.sweep(ray=Idle())] == [(1, 0, 1, "0.00"), (1, 0, 0, "2.00")]
     assert run.sweep([], unread_regions={"us-central1": Failure("503")}) == (1, 0, 0, "2.00")
     assert [run.sweep(), run.sweep([]), run.sweep([])] == [(1, 0, 0, "6.00")] * 3
     assert run.events == ["wouldReap", "gone"]
@@ -51,9 +42,9 @@ def test_a_cluster_counts_once_and_bills_until_it_was_last_seen():
 @pytest.mark.parametrize(
     ("fields", "before", "after", "used"),
     [
-        ({}, {}, {"answer": BUSY}, 1),
-        ({}, {}, {"answer": Idle(ago("-1m"))}, 1),
-        ({}, {}, {"answer": Idle(ago("1m"))}, 0),
+        ({}, {}, {"ray": BUSY}, 1),
+        ({}, {}, {"ray": Idle(ago("-1m"))}, 1),
+        ({}, {}, {"ray": Idle(ago("1m"))}, 0),
         ({}, {}, {"rows": [header("RUNNING", began="-5m")]}, 1),
         ({}, {}, {"rows": [finished(), job("FAILED", began="-5m", ended="-6m")]}, 1),
         ({}, {"rows": [finished("other")]}, {"rows": [KILLED]}, 1),
@@ -88,33 +79,31 @@ def test_only_an_edit_of_what_it_reaps_starts_it_again(edit, restarts):
     run.sweep()
     run.fields |= edit
     assert run.sweep()[3] == ("0.00" if restarts else "2.00")
-    assert (run.state.since > NOW) == restarts
+    assert (run.state.trial.since > NOW) == restarts
 
 
 def test_it_stays_as_it_was_once_it_has_ended_and_a_later_dry_run_is_a_new_one():
     run = DryRun()
     run.sweep()
     run.sweep()
-    shown, run.stored = store_trial(end_trial(run.state))
-    assert (shown, run.stored.clusters) == (run.shown, [])
+    shown = run.shown
+    run.edit(dryRun=False)
+    run.sweep(), run.sweep([])
+    assert run.shown == shown
+    run.edit(dryRun=True)
     assert run.sweep() == (1, 0, 1, "0.00")
 
 
-def test_it_says_what_it_could_not_count():
-    fleet = [cluster(f"c{number}", pools=(Pool("unheard-of", 1),)) for number in range(MOST_WATCHED + 30)]
-    run = DryRun(**NO_REGISTRY, maxAge="1h", limits={"maxDeletes": MOST_WATCHED + 10})
-    assert [run.sweep(fleet)[0] for _ in range(2)] == [MOST_WATCHED] * 2
-    assert (run.shown.uncounted, run.shown.unpriced) == (30, MOST_WATCHED)
+def test_it_counts_what_is_over_budget_and_says_what_it_could_not_count(monkeypatch):
+    monkeypatch.setattr(transitions, "MOST_RECORDS", 10)
+    fleet = [cluster(f"c{number}", pools=(Pool("unheard-of", 1),)) for number in range(13)]
+    run = DryRun(limits={"maxDeletes": 2})
+    rows = [finished(f"c{number}") for number in range(13)]
+    assert [run.sweep(fleet, rows, ray=Idle())[0] for _ in range(2)] == [10] * 2
+    assert (run.shown.uncounted, run.shown.unpriced) == (3, 10)
 
 
 def test_a_cluster_that_stops_billing_adds_nothing():
     run = DryRun()
     run.sweep()
     assert run.sweep([replace(cluster(), state="ERROR")])[3] == "0.00"
-
-
-def test_a_damaged_trial_starts_again():
-    run = DryRun()
-    run.sweep()
-    assert load_trial(run.shown, run.stored) is not None
-    assert load_trial(run.shown, run.stored.model_copy(update={"clusters": ["a b c"]})) is None

@@ -7,7 +7,7 @@ from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.values.durations import parse_duration
 from ray_reaper.core.cluster import Location, Pool, RayCluster, run_id_of
 from ray_reaper.core.cost.prices import built_in_prices
-from ray_reaper.core.evidence.facts import Facts
+from ray_reaper.core.evidence.facts import Coverage, Facts
 from ray_reaper.core.evidence.runs import RegistryRows, Row
 from ray_reaper.core.holds import NO_HOLDS, BindingHold, Holds, Origin
 from ray_reaper.core.plan import make_plan
@@ -77,11 +77,13 @@ def plan_of(
     """The plan for these clusters. `ray` is what every dashboard says."""
     spec = spec or policy()
     if spec.registry:
-        facts.setdefault("registry", answer({run_id_of(each, spec) for each in clusters}, rows))
+        facts.setdefault("registry", answer({run_id_of(each, spec) for each in clusters} - {None}, rows))
     facts["unread"] = {
         Location(spec.project or "acme-ml", place): why
         for place, why in facts.pop("unread_regions", {}).items()
     }
+    everywhere = {Location(spec.project or "acme-ml", region) for region in spec.regions}
+    facts.setdefault("coverage", Coverage(listed=frozenset(everywhere - facts["unread"].keys())))
     activity = {each.identity: ray for each in clusters if ray}
     known = Facts(NOW + after, clusters, activity=activity, **facts)
     return make_plan(spec, known, built_in_prices(), holds, context)

@@ -3,20 +3,21 @@
 import json
 from datetime import timedelta
 
-from ray_reaper.core.memory.codec import load, store
-
-from ray_reaper.api.status import Mode, StoredMemory
+from ray_reaper.api.status import Mode
 from ray_reaper.api.values.durations import parse_duration
-from ray_reaper.core.plan import History
-from tests.support.scene import NOW, cluster, plan_of, policy
+from ray_reaper.core.plan import PlanContext
+from ray_reaper.core.state.codec import decode_state, encode_state
+from ray_reaper.core.state.document import PolicyState
+from ray_reaper.core.state.transitions import after_notice
+from tests.support.scene import cluster, plan_of, policy
 
 
 class Sweeps:
-    """Sweeps one policy, with the memory passing through its stored form each time, as over a restart."""
+    """Sweeps one policy, with the state passing through its stored form each time, as over a restart."""
 
     def __init__(self, **fields):
         self.fields = {"dryRun": False} | fields
-        self.generation, self.stored, self.elapsed = 1, None, timedelta(0)
+        self.generation, self.state, self.elapsed = 1, PolicyState(), timedelta(0)
 
     def edit(self, **fields):
         self.fields |= fields
@@ -27,10 +28,22 @@ class Sweeps:
         clusters = [cluster()] if clusters is None else clusters
         spec = policy(**self.fields)
         mode = Mode.PAUSED if paused else Mode.DRY_RUN if spec.dry_run else Mode.ENFORCE
-        history = History(load(self.stored, NOW + self.elapsed), self.generation, mode, under_way)
-        self.plan = plan_of(clusters, rows, spec=spec, after=self.elapsed, history=history, **facts)
-        self.stored = StoredMemory.model_validate_json(json.dumps(store(self.plan.memory).to_json()))
+        context = PlanContext(self.state, self.generation, mode, paused, under_way)
+        self.plan = plan_of(clusters, rows, spec=spec, after=self.elapsed, context=context, **facts)
+        self.state = restored(self.plan.state)
         return [decision.reason for decision in self.plan.decisions]
+
+    def record(self, subject=None):
+        return self.state.records[(subject or cluster()).identity]
+
+    def deliver_notice(self):
+        """The webhook takes a notice that names all that the last sweep planned."""
+        now = self.plan.facts.now
+        self.state = after_notice(self.state, (), self.state.records, now, now)
+
+
+def restored(state):
+    return decode_state(json.loads(json.dumps(encode_state(state))))
 
 
 def headerless(count):

@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import pairwise
 
 import pytest
-from ray_reaper.core.memory.state import ClusterState, Memory, key_of
 
 from ray_reaper.api.status import Mode
 from ray_reaper.backends.none import SingleSweep
@@ -15,9 +14,11 @@ from ray_reaper.cloud.errors import CloudError, NotFoundError, TransientError, U
 from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.gate import Intent
+from ray_reaper.core.state.record import Record, Seen
+from ray_reaper.core.state.transitions import with_records
 from tests.support.leased import LEASED, LEASES, released, stored
 from tests.support.memory_cloud import MemoryCloud
-from tests.support.reaping import reap
+from tests.support.reaping import Host, reap
 from tests.support.scene import LABELS, NO_REGISTRY, NOW, cluster, finished, header, held, job, policy
 from tests.support.wording import Naming
 
@@ -108,16 +109,6 @@ async def test_another_reason_to_reap_is_not_the_one_that_was_confirmed():
     assert (result.outcome, world.deletes) == ("Spared", [])
 
 
-async def test_the_caller_is_told_what_a_second_look_found_instead():
-    world, told = one_orphan(), []
-    await reap(
-        world,
-        meanwhile=lambda: world.rows.append(LIVE),
-        told=told,
-    )
-    assert told == [("RunFinished", "RunLive")]
-
-
 @pytest.mark.parametrize(("method", "source"), [("get", "vertex"), ("query", "registry")])
 async def test_no_second_look_means_no_delete(method, source):
     world = one_orphan()
@@ -158,12 +149,13 @@ async def test_a_second_look_asks_only_ray_and_what_the_policy_uses():
     assert [call.method for call in world.calls] == ["list", "ask", "ask", "get", "delete", "get"]
 
 
-async def test_an_idle_time_from_the_memory_counts_in_the_second_look():
-    world, memory = (
-        MemoryCloud([ORPHAN], [KILLED]),
-        Memory(states={key_of(ORPHAN): ClusterState(last_busy=NOW)}),
-    )
-    (result,) = await reap(world, policy(idleTTL="1h"), remembered=memory)
+async def test_a_sign_of_life_that_the_ledger_gets_after_the_plan_counts_in_the_second_look():
+    def note_use():
+        record = Record("acme-ml", Seen(last_used=NOW))
+        host.ledger.update(lambda state: with_records(state, {ORPHAN.identity: record}))
+
+    world, host = MemoryCloud([ORPHAN], [KILLED]), Host(note_use)
+    (result,) = await host.reap(world, policy(idleTTL="1h"))
     assert (result.outcome, world.deletes) == ("Spared", [])
 
 
@@ -176,7 +168,7 @@ async def test_the_successor_is_looked_at_again(state, outcome):
     assert result.outcome == outcome and successor.resource_name in world.clusters
 
 
-@pytest.mark.parametrize("change", [{"pause": "it is paused"}, {"mode": Mode.DRY_RUN}, {"holds": held()}])
+@pytest.mark.parametrize("change", [{"forbidden": "it is paused"}, {"still_planned": ()}, {"holds": held()}])
 async def test_what_the_host_learns_last_still_stops_it(change):
     world = one_orphan()
     (result,) = await reap(world, last_read=lambda: change)
@@ -332,34 +324,20 @@ async def test_only_a_delete_that_vertex_accepted_counts(takes, outcome):
     assert [result.outcome for result in await reap(world)] == [outcome]
 
 
-async def test_the_caller_is_told_only_of_deletes_that_were_accepted():
-    world, accepted = orphans(2), []
+async def test_only_a_delete_that_vertex_accepted_is_recorded_as_accepted():
+    world, host = orphans(2), Host()
+    world.delete_takes = None
     on(world, "delete", REFUSAL)
-    await reap(world, told=accepted)
-    assert len(world.deletes) == 2 and accepted == world.deletes[1:]
+    await host.reap(world)
+    accepted = {key[0].rsplit("/")[-1]: r.delete.accepted for key, r in host.ledger.state.records.items()}
+    assert [accepted[name] for name in world.deletes] == [False, True]
 
 
-async def test_the_caller_is_told_of_each_delete_before_it_leaves():
-    world, under_way, seen = one_orphan(), set(), []
-    on(world, "delete", lambda: seen.extend(under_way))
-    await reap(world, under_way=under_way)
-    assert (seen, under_way) == ([ORPHAN.identity], set())
-
-
-async def test_work_that_ray_showed_is_passed_on_although_the_cluster_could_not_be_read():
-    def get_busy_and_unreadable():
-        world.ray[ORPHAN.name] = Busy(("a job",))
-        on(world, "get", CloudError("403"))
-
-    world, told = one_orphan(), []
-    await reap(world, policy(idleTTL="1h"), meanwhile=get_busy_and_unreadable, told=told)
-    assert told == [("RunFinished", "Busy")]
-
-
-async def test_a_second_look_that_ray_had_no_part_in_and_that_failed_tells_nothing():
-    world, told = MemoryCloud([cluster(state="ERROR")], [finished()]), []
-    (result,) = await reap(world, meanwhile=lambda: on(world, "get", CloudError("403")), told=told)
-    assert (result.unread, told) == ("vertex", [])
+async def test_each_delete_is_recorded_before_it_leaves():
+    world, host, seen = one_orphan(), Host(), []
+    on(world, "delete", lambda: seen.extend(host.under_way))
+    await host.reap(world)
+    assert (seen, host.under_way) == ([ORPHAN.identity], set())
 
 
 async def test_a_second_look_that_runs_out_of_time_deletes_nothing_and_says_so():
@@ -460,7 +438,7 @@ async def test_each_delete_has_an_audit_line_before_and_after(caplog):
     started, ended = map(json.loads, caplog.messages)
     assert logged_when_sent == caplog.messages[:1]
     keys = "event resourceName project createTime labels policy generation reason message evidence outcome"
-    keys += " hourlyCost version"
+    keys += " hourlyCost version severity"
     assert set(started) == set(ended) == set(keys.split())
     assert [(line["event"], line["outcome"]) for line in (started, ended)] == [
         ("delete.started", None),
@@ -469,7 +447,7 @@ async def test_each_delete_has_an_audit_line_before_and_after(caplog):
     assert (ended["resourceName"], ended["policy"], ended["generation"]) == (
         ORPHAN.resource_name,
         "team/a",
-        3,
+        None,
     )
     assert ended["evidence"]["headers"][0]["endedAt"] == "2026-12-25T08:00:00Z"
 
@@ -488,5 +466,5 @@ async def test_a_delete_that_another_process_will_verify_is_left_open_in_the_aud
     world = one_orphan()
     world.delete_takes = 100
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(reap(world, handing_over=True), 30)
+        await asyncio.wait_for(reap(world, hands_over=lambda _: True), 30)
     assert [json.loads(line)["event"] for line in caplog.messages] == ["delete.started"]

@@ -1,4 +1,4 @@
-"""A large fleet is planned in a thread, and still by the latest history."""
+"""A large fleet is planned in a thread, and still by the latest state."""
 
 import asyncio
 import gc
@@ -6,80 +6,52 @@ import sys
 import threading
 
 import pytest
-from ray_reaper.core.memory.state import ClusterState, Memory, key_of
 
-from ray_reaper.api.status import Mode
-from ray_reaper.backends.none import SingleSweep
-from ray_reaper.core.evidence.facts import Facts
-from ray_reaper.core.plan import History, make_plan
-from ray_reaper.sweep import large_fleets, run
+from ray_reaper.core.plan import make_plan
+from ray_reaper.core.state.record import Seen
+from ray_reaper.core.state.transitions import with_records
+from ray_reaper.sweep import large_fleets, reconcile
 from tests.support.memory_cloud import MemoryCloud
+from tests.support.reaping import Host
 from tests.support.scene import NO_REGISTRY, NOW, cluster, policy
 
 pytestmark = pytest.mark.looptime
 
-FLEET = A, B, C, D = [cluster(name) for name in "abcd"]
-BLANK = History(Memory(), 1, Mode.ENFORCE)
-
-
-def after_work_on(*clusters):
-    return History(Memory(states={key_of(c): ClusterState(last_busy=NOW) for c in clusters}), 1, Mode.ENFORCE)
+FLEET = [cluster(name) for name in "abcd"]
+SPEC = policy(**NO_REGISTRY, idleTTL="1h", confirmations=1)
 
 
 @pytest.fixture(autouse=True)
-def planners(monkeypatch):
-    """Where each plan was made. Over three clusters are a large fleet."""
-    places = []
+def _over_three_clusters_are_a_large_fleet(monkeypatch):
+    monkeypatch.setattr(large_fleets, "LARGE", 3)
 
-    def noting(*arguments):
-        places.append("loop" if threading.current_thread() is threading.main_thread() else "thread")
+
+def while_planning(monkeypatch, action):
+    def planner(*arguments):
+        action()
         return make_plan(*arguments)
 
-    monkeypatch.setattr(run, "make_plan", noting)
-    monkeypatch.setattr(large_fleets, "LARGE", 3)
-    return places
+    monkeypatch.setattr(reconcile, "make_plan", planner)
 
 
-async def plan_by(histories, fleet=FLEET):
-    """The last of the histories stays the latest."""
-
-    class Host(SingleSweep):
-        async def recall(self):
-            return histories.pop(0) if len(histories) > 1 else histories[0]
-
-    host = Host("test", Mode.DRY_RUN, lambda plan: asyncio.sleep(0, ()))
-    return await host.run(MemoryCloud(fleet).cloud, policy(**NO_REGISTRY, idleTTL="1h"))
+@pytest.mark.parametrize(("fleet", "on_the_loop"), [(FLEET[:3], True), (FLEET, False)])
+async def test_only_a_large_fleet_is_planned_in_a_thread(monkeypatch, fleet, on_the_loop):
+    threads, world = [], MemoryCloud(fleet)
+    while_planning(monkeypatch, lambda: threads.append(threading.current_thread()))
+    await Host().reap(world, SPEC)
+    assert (world.clusters, [each is threading.main_thread() for each in threads]) == ({}, [on_the_loop])
 
 
-@pytest.mark.parametrize(("fleet", "place"), [(FLEET[:3], "loop"), (FLEET, "thread")])
-async def test_only_a_large_fleet_is_planned_in_a_thread(planners, fleet, place):
-    plan = await plan_by([BLANK], fleet)
-    assert ([decision.cluster for decision in plan.condemned], planners) == (fleet, [place])
+async def test_a_use_that_is_seen_while_the_plan_is_made_is_not_lost(monkeypatch):
+    world, host, loop = MemoryCloud(FLEET), Host(remembers=True), asyncio.get_running_loop()
+    used = FLEET[0].identity
 
+    def with_use(state):
+        record = state.records.get(used)
+        return with_records(state, {used: record._replace(seen=Seen(last_used=NOW))}) if record else state
 
-@pytest.mark.parametrize("latest", [after_work_on(A), History(Memory(), 1, Mode.ENFORCE, gone={A.identity})])
-async def test_a_plan_is_made_again_if_the_history_changed_meanwhile(planners, latest):
-    plan = await plan_by([BLANK, latest])
-    assert ([decision.cluster for decision in plan.condemned], planners) == ([B, C, D], ["thread"] * 2)
-
-
-async def test_a_history_that_keeps_changing_does_not_put_the_plan_off_for_ever(planners):
-    plan = await plan_by([after_work_on(*FLEET[:count]) for count in range(5)])
-    assert ([decision.cluster for decision in plan.condemned], planners) == ([D], [*["thread"] * 3, "loop"])
-
-
-async def test_a_small_fleet_is_planned_once_by_the_history_as_first_read(planners):
-    plan = await plan_by([BLANK, after_work_on(A)], FLEET[:3])
-    assert ([decision.cluster for decision in plan.condemned], planners) == ([A, B, C], ["loop"])
-
-
-@pytest.mark.parametrize(("fleet", "large"), [(FLEET[:3], False), (FLEET, True)])
-async def test_only_a_large_fleet_leaves_the_loop_to_others_and_not_for_long(fleet, large):
-    facts, clock = Facts(NOW, fleet), asyncio.get_running_loop().time
-    began = clock()
-    await large_fleets.give_way(facts)
-    assert (clock() > began) == large and clock() - began < 0.5
-    assert (await large_fleets.compute(facts, threading.get_ident) != threading.get_ident()) == large
+    while_planning(monkeypatch, lambda: loop.call_soon_threadsafe(host.ledger.update, with_use))
+    assert [result.outcome for result in await host.reap(world, SPEC)] == ["Spared", *["Reaped"] * 3]
 
 
 def test_a_tuned_interpreter_collects_less_often_and_leaves_a_busy_thread_sooner():

@@ -5,9 +5,6 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from ray_reaper.core.memory.capacity import CAPACITY
-from ray_reaper.core.memory.codec import load, store
-from ray_reaper.core.memory.state import Memory
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Mode
@@ -19,16 +16,14 @@ from ray_reaper.cloud.errors import (
     DeniedError,
     LocationForbiddenError,
 )
-from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.holds import Holds, binding_holds
-from ray_reaper.core.plan import History
 from ray_reaper.sweep import search
 from ray_reaper.sweep.locations import Inventory
 from ray_reaper.sweep.search import find_projects
 from ray_reaper.sweep.services import CALLS_A_MINUTE, Cloud
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.reaping import reap
-from tests.support.scene import NOW, cluster, plan_of, reach
+from tests.support.scene import cluster, plan_of, reach
 
 pytestmark = pytest.mark.looptime
 
@@ -173,7 +168,7 @@ async def test_with_a_quota_project_all_projects_share_each_regions_limit(quota_
 async def test_a_number_whose_id_is_unknown_is_excluded_in_doubt():
     world = MemoryCloud([cluster()])
     plan = await preview(world.cloud, scoped({"projects": [1234], "exclude": ["sandbox-*"]}))
-    assert (plan.decisions, [unread.source for unread in plan.failures]) == ((), ["projects"])
+    assert (plan.decisions, [unread.source for unread in plan.failures]) == ([], ["projects"])
 
 
 async def test_namesakes_are_deleted_one_by_one_and_never_supersede_each_other(company):
@@ -184,7 +179,7 @@ async def test_namesakes_are_deleted_one_by_one_and_never_supersede_each_other(c
     world.put(cluster("same", state="ERROR", **world.add_project("dev")))
     world.put(cluster("same", region="us-east4", age="1h", **world.add_project("deep")))
     plan = await preview(world.cloud, scoped(regions=["us-central1", "us-east4"], maxAge="9h"))
-    assert (projects_of(plan.decisions), plan.due) == ("deep dev", ())
+    assert (projects_of(plan.decisions), plan.due) == ("deep dev", [])
 
 
 @pytest.mark.parametrize(
@@ -400,12 +395,3 @@ async def test_one_projects_thousand_clusters_leave_another_its_share_of_deletes
     fleet = [*(cluster(f"c{n}") for n in range(1000)), cluster("z", project="small", number=5, pools=())]
     due = plan_of(fleet, spec=scoped(limits={"maxDeletes": 10})).due
     assert Counter(decision.cluster.project for decision in due) == {"acme-ml": 9, "small": 1}
-
-
-async def test_one_projects_full_memory_does_not_stop_anothers_idle_time():
-    small, spec = cluster("z", project="small", number=5), scoped(maxAge="9h", idleTTL="1h")
-    fleet, memory = [cluster(f"c{n}") for n in range(CAPACITY + 1)], Memory()
-    memory = plan_of(fleet, spec=spec, ray=Busy(("a job",)), history=History(memory, 1, Mode.DRY_RUN)).memory
-    history = History(load(store(memory), NOW), 1, Mode.DRY_RUN)
-    plan = plan_of([*fleet, small], spec=spec, ray=Idle(), history=history)
-    assert projects_of(plan.condemned) == "small" and plan.memory.state_of(small).confirmations == 1

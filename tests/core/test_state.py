@@ -1,0 +1,342 @@
+"""What one sweep hands to the next: signs of life, second looks, other policies' records and a full state."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from ray_reaper.api.status import Mode
+from ray_reaper.core.cluster import Location, Pool
+from ray_reaper.core.evidence.activity import Busy, Idle, Silent
+from ray_reaper.core.evidence.facts import Coverage, Peers
+from ray_reaper.core.evidence.failure import Failure
+from ray_reaper.core.holds import Origin
+from ray_reaper.core.plan import PlanContext
+from ray_reaper.core.state import transitions
+from ray_reaper.core.state.document import PolicyState
+from ray_reaper.core.state.record import Seen, merged
+from tests.support.leased import LEASED_LABELS, LEASES, released, renewed, stored
+from tests.support.scene import LABELS, NOW, ago, cluster, finished, header, plan_of, policy
+from tests.support.sweeps import Sweeps, headerless
+from tests.support.wording import Naming
+
+BUSY = Busy(("Serve application model is deployed",))
+LIVE = header("RUNNING")
+
+
+@pytest.fixture
+def room(monkeypatch):
+    """A state for ten clusters, since a full one of the real size takes long to sweep."""
+    monkeypatch.setattr(transitions, "MOST_RECORDS", 10)
+    return 10
+
+
+def look_again(sweeps, subject, rows=(), **facts):
+    planned = next(d.ruling for d in sweeps.plan.decisions if d.cluster == subject)
+    fresh = plan_of([subject], rows, spec=sweeps.plan.spec, after=sweeps.elapsed, **facts).decisions[0]
+    record = transitions.after_second_look(sweeps.record(subject), planned, fresh.ruling)
+    sweeps.state = transitions.with_records(sweeps.state, {subject.identity: record})
+
+
+@pytest.mark.parametrize(("rows", "reason"), [([LIVE], "Confirming"), ([], "NoHeader")])
+def test_the_count_starts_again_after_a_second_look_that_gives_another_reason(rows, reason):
+    sweeps = Sweeps()
+    assert [sweeps.sweep() for _ in range(3)][-1] == ["NoHeader"]
+    look_again(sweeps, cluster(), rows)
+    assert sweeps.sweep() == sweeps.sweep() == [reason]
+
+
+def test_work_that_only_a_second_look_saw_is_remembered():
+    sweeps = Sweeps(idleTTL="1h", dryRun=True)
+    sweeps.sweep(rows=[finished()], ray=Idle())
+    look_again(sweeps, cluster(), [finished()], ray=BUSY)
+    assert sweeps.sweep(rows=[finished()], ray=Failure("524")) == ["RayUnreachable"]
+
+
+@pytest.mark.parametrize(("seconds_later", "reason"), [(-1, "RayUnreachable"), (0, "RunFinished")])
+def test_a_slow_sweep_does_not_undo_a_later_second_look(seconds_later, reason):
+    sweeps = Sweeps(idleTTL="1h", dryRun=True)
+    sweeps.sweep(rows=[finished()], ray=Idle())
+    look_again(sweeps, cluster(), [finished()], ray=BUSY)
+    probed_at = NOW + sweeps.elapsed + timedelta(seconds=seconds_later)
+    assert sweeps.sweep(rows=[finished()], ray=Idle(), probed_at=probed_at, later="1m") == [reason]
+    assert sweeps.sweep(rows=[finished()], ray=Silent("403", lasting=True)) == [reason]
+
+
+def test_a_slow_sweep_is_believed_when_it_found_work():
+    sweeps = Sweeps(idleTTL="1h")
+    sweeps.sweep(rows=[LIVE], ray=BUSY)
+    assert sweeps.sweep(rows=[LIVE], ray=BUSY, probed_at=NOW) == ["Busy"]
+
+
+def test_a_second_look_that_ray_does_not_answer_does_not_take_back_that_it_was_busy():
+    sweeps = Sweeps(idleTTL="1h", maxAge="1h")
+    sweeps.sweep(rows=[finished()], ray=BUSY)
+    look_again(sweeps, cluster(), [finished()], ray=Failure("524"))
+    assert sweeps.record().seen.activity == "busy"
+
+
+def test_max_ttl_with_no_known_end_runs_from_the_first_sweep_that_saw_it_finished():
+    sweeps, rows = Sweeps(maxTTL="1h", confirmations=1), [header("COMPLETED")]
+    sweeps.sweep(rows=rows)
+    sweeps.sweep(registry=Failure("503"))
+    assert sweeps.sweep(rows=rows, later="54m59s") == ["WithinTTL"]
+    assert sweeps.sweep(rows=rows, later="1s") == ["RunFinished"]
+
+
+def test_max_ttl_starts_again_after_a_rerun_or_another_registry():
+    sweeps, rows = Sweeps(maxTTL="1h", confirmations=1), [header("COMPLETED")]
+    sweeps.sweep(rows=rows), sweeps.sweep(rows=[LIVE])
+    assert sweeps.sweep(rows=rows, later="2h") == ["WithinTTL"]
+    sweeps.edit(project="other")
+    assert sweeps.sweep(rows=rows, later="2h") == ["WithinTTL"]
+
+
+def test_idleness_runs_from_the_last_sweep_that_saw_it_busy():
+    sweeps = Sweeps(idleTTL="1h", confirmations=1)
+    sweeps.sweep(rows=[LIVE], ray=BUSY)
+    sweeps.edit(selector={"matchAll": True})
+    assert sweeps.sweep(rows=[LIVE], ray=Idle(), later="59m59s") == ["RunLive"]
+    assert sweeps.sweep(rows=[LIVE], ray=Idle(), later="1s") == ["Idle"]
+
+
+UNHEARD = pytest.mark.parametrize(
+    "unheard",
+    [
+        {"ray": Failure("524")},
+        {"registry": Failure("503")},
+        {"clusters": [], "unread_regions": {"us-central1": Failure("503")}},
+    ],
+    ids=["Ray silent", "Ray not asked", "region unread"],
+)
+
+
+@UNHEARD
+def test_a_busy_cluster_is_not_idle_while_ray_goes_unheard(unheard):
+    sweeps = Sweeps(idleTTL="1h", confirmations=1)
+    sweeps.sweep(rows=[LIVE], ray=BUSY), sweeps.sweep(rows=[LIVE], later="5h", **unheard)
+    assert sweeps.sweep(rows=[LIVE], ray=Idle(), later="59m59s") == ["RunLive"]
+    assert sweeps.sweep(rows=[LIVE], ray=Idle(), later="1s") == ["Idle"]
+
+
+@UNHEARD
+def test_an_idle_cluster_stays_idle_while_ray_goes_unheard(unheard):
+    sweeps = Sweeps(idleTTL="1h", confirmations=1)
+    sweeps.sweep(rows=[LIVE], ray=BUSY), sweeps.sweep(rows=[LIVE], ray=Idle())
+    sweeps.sweep(rows=[LIVE], later="1h", **unheard)
+    assert sweeps.sweep(rows=[LIVE], ray=Idle()) == ["Idle"]
+
+
+@pytest.mark.parametrize("subject", [cluster(), cluster(age="10m")], ids=["old", "young"])
+def test_a_finished_cluster_that_was_busy_waits_for_ray_to_say_otherwise(subject):
+    sweeps, scene = Sweeps(idleTTL="1h"), ([subject], [finished(ended="1m")])
+    sweeps.sweep(*scene, ray=BUSY)
+    assert [sweeps.sweep(*scene, ray=Failure("524")) for _ in range(2)] == [["RayUnreachable"]] * 2
+    assert "busy" in sweeps.plan.decisions[0].message
+    assert sweeps.sweep(*scene, ray=Idle()) == ["RunFinished"]
+
+
+def test_a_finished_cluster_that_was_busy_goes_once_it_is_in_error():
+    sweeps = Sweeps(idleTTL="1h")
+    sweeps.sweep(rows=[finished()], ray=BUSY)
+    assert sweeps.sweep([cluster(state="ERROR")], [finished()]) == ["RunFinished"]
+
+
+@pytest.mark.parametrize("state", ["UPDATING", "REBOOTING", "7"])
+@pytest.mark.parametrize(
+    ("fields", "facts"),
+    [
+        ({"idleTTL": "1h"}, {"rows": [finished()]}),
+        ({"idleTTL": "1h"}, {"rows": [finished("other")]}),
+        (LEASES, {"store": stored(released("1m"))}),
+        (LEASES, {"store": stored(renewed("1h"))}),
+    ],
+    ids=["finished", "no header", "released", "lapsed"],
+)
+def test_a_busy_cluster_is_not_deleted_while_it_is_resized(fields, facts, state):
+    sweeps, labels = Sweeps(**fields, confirmations=1), LEASED_LABELS if "store" in facts else LABELS
+    assert sweeps.sweep([cluster(labels=labels)], ray=BUSY, **facts) == ["Busy"]
+    assert sweeps.sweep([cluster(labels=labels, state=state)], **facts) == ["RayUnreachable"]
+
+
+@pytest.mark.parametrize(
+    "edit", [{"idleTTL": None}, {"dryRun": True}, {"selector": {"matchAll": True}}, {"regions": ["us-east4"]}]
+)
+def test_no_edit_loses_work_that_was_seen(edit):
+    sweeps = Sweeps(idleTTL="1h", regions=["us-central1"])
+    fields = dict(sweeps.fields)
+    sweeps.sweep(rows=[finished()], ray=BUSY)
+    sweeps.edit(**edit)
+    sweeps.sweep([] if "regions" in edit else None, [finished()], ray=Failure("524"))
+    sweeps.edit(**fields)
+    assert sweeps.sweep(rows=[finished()], ray=Failure("524")) == ["RayUnreachable"]
+
+
+def test_a_delete_that_never_starts_stays_due_while_others_take_their_turn():
+    sweeps, fleet = Sweeps(limits={"maxDeletes": 1}), headerless(2)
+    for later in ("0", "1m", "1m", "1m"):
+        sweeps.sweep(fleet, [finished("run-0000"), finished("run-0001")], later=later)
+    assert [sweeps.record(each).due.since for each in fleet] == [NOW, ago("-1m")]
+
+
+def test_a_sign_of_life_outlasts_a_time_without_idle_ttl():
+    sweeps = Sweeps(idleTTL="1h", confirmations=1)
+    sweeps.sweep(rows=[LIVE], ray=Idle(NOW))
+    sweeps.edit(idleTTL=None), sweeps.sweep(rows=[LIVE]), sweeps.edit(idleTTL="1h")
+    assert sweeps.sweep(rows=[LIVE], ray=Idle()) == ["RunLive"]
+
+
+def test_a_cluster_with_no_create_time_has_signs_of_life_too():
+    sweeps, undated = Sweeps(idleTTL="1h"), cluster(age=None)
+    sweeps.sweep([undated], ray=Idle(NOW))
+    assert sweeps.record(undated).seen.last_used == NOW
+
+
+@pytest.mark.parametrize("end", ["last_end", "future_end"])
+def test_an_end_in_the_future_counts_from_when_it_was_first_seen(end):
+    sweeps, ray = Sweeps(idleTTL="1h", confirmations=1), Idle(**{end: ago("-900d")})
+    found = [sweeps.sweep(rows=[LIVE], ray=ray, later=later)[0] for later in ("0", "59m59s", "1s")]
+    assert found == ["RunLive", "RunLive", "Idle"]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"state": "REBOOTING"}, "RunLive"),
+        ({"pools": (Pool("n1-standard-4", 3),)}, "RunLive"),
+        ({"pools": (Pool("n1-standard-4", 1),)}, "Idle"),
+    ],
+    ids=["reboot", "growth", "shrinking"],
+)
+def test_a_reboot_and_a_pool_that_grows_are_signs_of_life(change, reason):
+    sweeps, subject = Sweeps(idleTTL="1h", confirmations=1), cluster(pools=(Pool("n1-standard-4", 2),))
+    sweeps.sweep([subject], [LIVE], ray=Idle()), sweeps.sweep([replace(subject, **change)], [LIVE])
+    assert sweeps.sweep([replace(subject, **change | {"state": "RUNNING"})], [LIVE], ray=Idle()) == [reason]
+
+
+def test_a_use_between_two_sweeps_starts_the_count_again():
+    sweeps = Sweeps(idleTTL="10m", confirmations=2)
+    sweeps.sweep(rows=[LIVE], ray=Idle(), later="0")
+    found = [sweeps.sweep(rows=[LIVE], ray=Idle(ago("-1m")), later="1h")[0] for _ in range(2)]
+    assert found == ["Confirming", "Idle"]
+
+
+def test_one_busy_cluster_does_not_reset_anothers_idleness():
+    sweeps = Sweeps(idleTTL="1h", confirmations=1)
+    sweeps.sweep([cluster("other")], ray=BUSY)
+    assert sweeps.sweep(rows=[LIVE], ray=Idle()) == ["Idle"]
+
+
+def test_the_most_confirmations_that_a_policy_may_ask_can_be_reached():
+    sweeps = Sweeps(confirmations=100)
+    assert [sweeps.sweep()[0] for _ in range(102)] == ["Confirming"] * 99 + ["NoHeader"] * 3
+
+
+def test_the_first_sight_of_stopping_is_remembered():
+    sweeps, stopping = Sweeps(), cluster(state="STOPPING")
+    sweeps.sweep([stopping], later="0"), sweeps.sweep([stopping])
+    assert sweeps.record(stopping).first_stopping == NOW
+
+
+def test_past_its_capacity_inferred_verdicts_wait_and_proven_ones_do_not(room):
+    fleet = headerless(room)
+    sweeps = Sweeps(confirmations=1, limits={"maxNoHeader": 9999, "maxDeletes": 9999})
+    assert sweeps.sweep([*fleet, cluster()], [finished()]) == ["RunFinished", *["Confirming"] * room]
+    assert (len(sweeps.state.records), sweeps.state.left_out) == (room, 1)
+    assert (sweeps.sweep(fleet), sweeps.state.left_out) == (["NoHeader"] * room, 0)
+
+
+def test_newcomers_push_no_record_out_of_a_full_state(room):
+    sweeps, fleet = Sweeps(), headerless(room)
+    sweeps.sweep(fleet), sweeps.sweep([cluster("a-newcomer"), *fleet])
+    assert sweeps.state.records.keys() == {each.identity for each in fleet}
+
+
+def test_a_busy_cluster_that_found_no_room_is_not_taken_for_long_idle(room):
+    fleet = headerless(room + 1)
+    sweeps = Sweeps(idleTTL="1h", confirmations=1)
+    sweeps.sweep(fleet, ray=BUSY)
+    assert fleet[-1].identity not in sweeps.state.records
+    assert sweeps.sweep(fleet[-1:], ray=Idle()) == ["WithinTTL"]
+
+
+def test_one_projects_many_clusters_leave_another_its_record(room):
+    small = cluster("z", project="small", number=5, pools=())
+    sweeps = Sweeps()
+    sweeps.sweep([*headerless(room + 5), small])
+    assert small.identity in sweeps.state.records
+
+
+def test_the_order_of_a_selectors_labels_does_not_start_the_count_again():
+    sweeps = Sweeps(confirmations=2, selector={"matchLabels": LABELS})
+    sweeps.sweep()
+    sweeps.edit(selector={"matchLabels": dict(reversed(LABELS.items()))})
+    assert sweeps.sweep() == ["NoHeader"]
+
+
+@pytest.mark.parametrize(
+    ("facts", "due"),
+    [({"rows": [LIVE]}, False), ({"registry": Failure("503")}, True)],
+    ids=["live", "unread"],
+)
+def test_a_delete_stays_due_after_a_second_look_that_could_not_judge(facts, due):
+    sweeps = Sweeps()
+    sweeps.sweep(rows=[finished()], later="0")
+    look_again(sweeps, cluster(), **facts)
+    assert (sweeps.record().due is not None) == due
+
+
+def listed(*places):
+    return Coverage(listed=frozenset(Location(*place.split("/")) for place in places))
+
+
+@pytest.mark.parametrize(
+    ("clusters", "coverage", "remembered"),
+    [
+        ([], listed("acme-ml/us-central1"), False),
+        ([], listed("1234/us-central1"), False),
+        ([], listed(), True),
+        ([], listed("acme-ml/us-east4", "other/us-central1"), True),
+        ([cluster(labels={})], listed("acme-ml/us-central1"), True),
+        ([cluster(age="1m")], listed("acme-ml/us-central1"), False),
+    ],
+    ids=["by id", "by number", "unread", "elsewhere", "unselected", "replaced"],
+)
+def test_a_record_ends_only_once_its_location_was_listed_without_its_cluster(clusters, coverage, remembered):
+    sweeps = Sweeps()
+    sweeps.sweep(ray=BUSY)
+    sweeps.sweep(clusters, coverage=coverage)
+    assert (cluster().identity in sweeps.state.records) == remembered
+
+
+def test_a_record_ends_after_30_days_unseen():
+    sweeps = Sweeps()
+    sweeps.sweep(ray=BUSY), sweeps.sweep([], coverage=listed(), later="30d")
+    assert sweeps.state.records
+    sweeps.sweep([], coverage=listed(), later="1s")
+    assert not sweeps.state.records
+
+
+def told(**seen):
+    return Peers(
+        {cluster().identity: (Seen(**seen), Origin("team/other", ago("10m"), "gs://b/state/x.json"))}
+    )
+
+
+@pytest.mark.parametrize(
+    "context", [None, PlanContext(PolicyState(), 1, Mode.ENFORCE)], ids=["command", "sweep"]
+)
+def test_work_that_another_policy_saw_counts_and_is_said_to_be_its_word(context):
+    peers = told(activity="busy", answered_at=ago("10m"), last_used=ago("10m"))
+    for ray, reason in [(Idle(), "WithinTTL"), (Failure("524"), "RayUnreachable")]:
+        plan = plan_of([cluster()], spec=policy(idleTTL="1h"), ray=ray, peers=peers, context=context)
+        assert plan.decisions[0].reason == reason
+        assert plan.decisions[0].message == Naming("team/other", "10m", "gs://b/state/x.json")
+
+
+@pytest.mark.parametrize(("idle_at", "activity"), [("9m", "idle"), ("10m", "busy"), ("11m", "busy")])
+def test_the_later_answer_wins_and_no_sign_of_life_is_lost(idle_at, activity):
+    busy = Seen(activity="busy", answered_at=ago("10m"), last_used=ago("10m"))
+    idle = Seen(activity="idle", answered_at=ago(idle_at), last_used=ago("1h"))
+    assert merged(busy, idle) == merged(idle, busy)
+    assert (merged(busy, idle).activity, merged(busy, idle).last_used) == (activity, ago("10m"))
