@@ -30,6 +30,17 @@ def test_chart_accepts_every_example_of_values(render):
         assert "Deployment/ops/ray-reaper" in render(**values)
 
 
+def test_table_of_rights_names_every_resource_that_the_operator_may_use(render):
+    objects = render(notifySecrets={"ops": ["hook"]})
+    bound = {each["roleRef"]["name"] for each in objects.values() if each["kind"] == "RoleBinding"}
+    rules = [rule for name in bound for rule in objects[f"Role/ops/{name}"]["rules"]]
+    unnamed = [rule for rule in rules if "resourceNames" not in rule]
+
+    rows = [f"| `{name}` | {', '.join(rule['verbs'])} |" for rule in unnamed for name in rule["resources"]]
+    assert rows
+    assert [row for row in rows if row not in PAGES] == []
+
+
 def test_overlay_sets_the_identity_and_an_image_with_the_tag_that_the_page_pushes(tmp_path):
     shutil.copytree(ROOT / "manifests", tmp_path / "manifests")
     (tmp_path / "overlay").mkdir()

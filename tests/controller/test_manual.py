@@ -6,11 +6,11 @@ from asyncio import sleep
 from pathlib import Path
 
 import pytest
-from ray_reaper.controller.status import conditions
 
 from ray_reaper.cli.commands.operator import command
 from ray_reaper.controller.http.metrics import Metrics
-from ray_reaper.views.notices import Kind
+from ray_reaper.core.state.document import Kind
+from ray_reaper.views import conditions
 
 PAGE = (Path(__file__).parents[2] / "docs/operating.md").read_text(encoding="utf-8")
 

@@ -1,12 +1,14 @@
-"""Every command, Python example and policy in README.md and docs/ works, against the demo's fleet.
+"""Every command, Python example and policy in the manual and the changelog works, against the demo's fleet.
 
 A policy file that a command names, and that is not in the repository, is the demo's policy with a quota.
 Output under a `$ ` prompt must be what the command prints, times aside; `...` stands for lines left out.
 """
 
+import json
 import logging
 import os
 import re
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -20,11 +22,13 @@ from ray_reaper.api.policy import PolicySpec
 from ray_reaper.cli.main import main
 from ray_reaper.policyfile.documents import read_documents
 from ray_reaper.policyfile.manifests import read_manifests
+from ray_reaper.sandbox.control_plane import ControlPlane
 from ray_reaper.sandbox.demo import fleet, research
 from ray_reaper.sandbox.vertex import Goes
 from tests.support import manual
 from tests.support.launcher_packages import launcher_packages
 from tests.support.manual import timeless
+from tests.support.wait import wait_for
 
 POLICY = f"""\
 {fleet.POLICY}  quota:
@@ -157,3 +161,71 @@ def test_yaml_block(example):
         if isinstance(fields, dict) and set(fields) <= SPEC_FIELDS:
             base = research.POLICY if "scope" in fields else POLICY
             PolicySpec.parse(yaml.safe_load(base)["spec"] | fields)
+
+
+def shell_block(marker):
+    (block,) = (block for block in manual.blocks("sh") if marker in block.text)
+    return [shlex.split(line) for line in block.text.replace("\\\n", " ").splitlines() if line]
+
+
+def test_changelogs_patches_remove_the_defaults_that_the_old_crd_saved_and_no_other_value():
+    crds = manual.ROOT / "manifests/crd.yaml"
+    old = next(yaml.safe_load_all(crds.read_bytes()))
+    fields = old["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+    fields["notify"]["properties"]["required"]["default"] = False
+    fields["registry"]["properties"]["ignoredJobStatuses"]["default"] = []
+
+    def policy(name, notify, registry):
+        spec = {"project": "acme-ml", "regions": ["us-central1"], "warnBefore": "1h"}
+        spec["notify"] = {"secretRef": {"name": "hook"}, **notify}
+        spec["registry"] = {"dataset": "runs", **registry}
+        return json.dumps(yaml.safe_load(POLICY) | {"metadata": {"name": name}, "spec": spec})
+
+    def in_force(text):
+        spec = PolicySpec.parse(json.loads(text)["spec"])
+        return spec.notice_required, spec.registry.ignored_job_statuses
+
+    def stored(name):
+        return in_force(plane.kubectl("get", "rayreappolicy", name, "--output=json").stdout)
+
+    def crd_has_no_defaults():
+        created = plane.kubectl("create", "--dry-run=server", "-ojson", "-f-", stdin=policy("new", {}, {}))
+        return in_force(created.stdout) == (True, None)
+
+    with ControlPlane() as plane:  # not the shared one, whose CRD other tests need
+        plane.kubectl("apply", "--server-side", "-f-", stdin=json.dumps(old))
+        wait_for(lambda: plane.kubectl("get", "rayreappolicies", check=False).returncode == 0, "the CRD")
+        chosen = policy("chosen", {"required": True}, {"ignoredJobStatuses": ["QUEUED"]})
+        for manifest in (policy("plain", {}, {}), chosen):
+            plane.kubectl("apply", "-f-", stdin=manifest)
+        plane.kubectl("apply", "--server-side", "-f", crds)
+        wait_for(crd_has_no_defaults, "today's CRD")
+        assert stored("plain") == (False, ())
+
+        for name in ("plain", "chosen"):
+            for _, *words in shell_block("patch rayreappolicy NAME"):
+                names = {"NAME": name, "NAMESPACE": "default"}
+                plane.kubectl(*(names.get(word, word) for word in words), check=name == "plain")
+
+        assert (stored("plain"), stored("chosen")) == ((True, None), (True, ("QUEUED",)))
+
+
+@pytest.mark.parametrize(("denied", "completes"), [(["one"], True), (["one", "other"], False)])
+def test_cloud_run_job_logs_the_line_for_its_alert_unless_it_is_blind(
+    denied, completes, vertex, storage, tmp_path
+):
+    folder = vertex.hierarchy.add_folder(research.FOLDER, f"organizations/{research.ORGANIZATION}")
+    for project in ("one", "other"):
+        vertex.hierarchy.add_project(f"acme-{project}", folder)
+    for project in denied:
+        vertex.hierarchy.deny(f"acme-{project}", "aiplatform.persistentResources.list")
+    storage.put("acme-ray-reaper", "store.json", STORE_MARKER)
+    (tmp_path / "policy.yaml").write_text(research.POLICY.replace("[all]", "[us-central1]"))
+    (job,) = (words for words in shell_block("gcloud run jobs create") if "--args" in words)
+    arguments = job[job.index("--args") + 1].replace("=/policy/", f"={tmp_path}/").split(",")
+
+    executable = Path(sys.executable).with_name("ray-reaper")
+    done = subprocess.run([executable, *arguments], capture_output=True, text=True)
+
+    events = [json.loads(line).get("event") for line in done.stderr.splitlines()]
+    assert (done.returncode, "sweep.completed" in events) == (1, completes), done.stderr
