@@ -89,7 +89,7 @@ resource "google_cloud_run_v2_job" "sweep" {
 
       containers {
         image = var.job.image
-        args  = ["sweep", "--policy=/policy/policy.yaml", "--store=${local.store}"]
+        args  = ["sweep", "--policy=/policy/policy.yaml", "--store=${local.store}", "--log-format=json", "--log-level=info"]
 
         resources {
           limits = { cpu = "1", memory = var.job.memory }

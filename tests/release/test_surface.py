@@ -12,7 +12,7 @@ import pytest
 from tests.release import surface
 
 RELEASES = [json.loads(path.read_text()) for path in Path(__file__).parent.glob("*/surface.json")]
-# What may go, by the start of its lines. Only what docs/upgrade.md tells users of belongs here.
+# What may go, by the start of its lines. Only what CHANGELOG.md tells users of belongs here.
 WITHDRAWN = (
     ".status.memory",  # test_takeover.py shows that what was stored there still opens
     ".spec.notify.required defaults to",
