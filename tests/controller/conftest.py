@@ -1,10 +1,18 @@
 import json
 import logging
+import math
 
 import looptime
 import pytest
 
+from ray_reaper.sweep import large_fleets
 from tests.support.operator_rig import Rig
+
+
+@pytest.fixture(autouse=True)
+def no_fleet_is_large(monkeypatch):
+    """While a thread works, the virtual clock runs at the machine's speed, and a sleep is no longer exact."""
+    monkeypatch.setattr(large_fleets, "LARGE", math.inf)
 
 
 @pytest.fixture

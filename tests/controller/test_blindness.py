@@ -110,11 +110,3 @@ async def test_pause_that_cannot_be_read_says_so(rig):
     rig.apply()
     await sleep(1)
     assert (condition(rig.policy, "Paused"), rig.events) == ("True PauseUnreadable", ["PauseUnreadable"])
-
-
-async def test_a_scope_that_finds_no_project_does_not_read_as_no_clusters(rig):
-    rig.world.add_project("dev", env="dev")
-    scope = {"folders": [1], "matchLabels": {"env": "dve"}}
-    rig.apply(project=None, registry=None, scope=scope, selector={"matchAll": True}, maxAge="1h")
-    await sleep(1)
-    assert rig.status["summary"]["plan"] == Naming("projects", without=["clusters"])

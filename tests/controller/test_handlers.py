@@ -10,7 +10,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from ray_reaper.api.policy import API_VERSION, GROUP, KIND, PLURAL, VERSION
+from ray_reaper.api.policy import API_VERSION, GROUP, KIND, PLURAL, STATE_KIND, STATE_PLURAL, VERSION
 from ray_reaper.backends.kube.tenants import Tenants
 from ray_reaper.controller import handlers
 from ray_reaper.controller.http import health
@@ -21,16 +21,18 @@ from ray_reaper.sweep.endpoints import Endpoints
 from tests.support.http_server import Reply, serving
 from tests.support.wait import wait_for
 
+CRDS = {PLURAL: KIND, STATE_PLURAL: STATE_KIND}
 
-def resources(name, kind):
-    only = {"name": name, "kind": kind, "singularName": "", "namespaced": True}
-    return Reply(200, {"resources": [only | {"verbs": ["list", "watch", "patch"]}]})
+
+def resources(kinds):
+    common = {"singularName": "", "namespaced": True, "verbs": ["list", "watch", "patch"]}
+    return Reply(200, {"resources": [common | {"name": name, "kind": kind} for name, kind in kinds.items()]})
 
 
 class Scene:
     def __init__(self):
         (self.port,) = free_ports(1)
-        self.crd = True
+        self.crds = dict(CRDS)
         self.discovery_reply = None
         self.watch_replies = {}  # by namespace, in place of an event
         self.denied = set()
@@ -63,9 +65,9 @@ class Scene:
         group = {"name": GROUP, "versions": [version], "preferredVersion": version}
         return {
             "/api": Reply(200, {"versions": ["v1"]}),
-            "/api/v1": resources("namespaces", "Namespace"),
-            "/apis": self.discovery_reply or Reply(200, {"groups": [group] if self.crd else []}),
-            f"/apis/{API_VERSION}": resources(PLURAL, KIND),
+            "/api/v1": resources({"namespaces": "Namespace"}),
+            "/apis": self.discovery_reply or Reply(200, {"groups": [group] if self.crds else []}),
+            f"/apis/{API_VERSION}": resources(self.crds),
         }.get(path, Reply(200, {"items": [], "metadata": {"resourceVersion": "1"}}))
 
     def probe(self, path="/readyz"):
@@ -137,14 +139,15 @@ def test_listing_whose_next_page_has_expired_starts_again(scene):
     assert scene.pages_expire == 0
 
 
-def test_crd_installed_after_the_start_is_watched(scene):
+@pytest.mark.parametrize(("installed", "missing"), [({}, PLURAL), ({PLURAL: KIND}, STATE_PLURAL)])
+def test_missing_crd_is_named_and_policies_are_watched_once_it_is_installed(scene, installed, missing):
     def script():
         scene.more_checks()
-        assert "CRD rayreappolicies.rayreaper.dev" in scene.probe("/healthz")
-        scene.crd = True
+        assert f"CRD {missing}.rayreaper.dev" in scene.probe("/healthz")
+        scene.crds = CRDS
         wait_for(lambda: scene.heard, "an event")
 
-    scene.crd = False
+    scene.crds = installed
     scene.run(script)
 
 
@@ -159,7 +162,7 @@ def test_refused_credentials_fail_healthz_but_an_outage_fails_only_readyz(scene,
 
 
 def test_sigterm_while_the_crd_is_awaited_releases_the_lease(scene):
-    scene.crd = False
+    scene.crds = {}
     scene.run(lambda: wait_for(lambda: scene.lease, "the Lease"))
 
 

@@ -6,9 +6,7 @@ import pytest
 
 from ray_reaper.backends.kube.api import KubeError
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.core.evidence.activity import Busy
 from tests.support.operator_checks import condition, conditions_of, reaped_total, reasons
-from tests.support.scene import cluster
 
 pytestmark = pytest.mark.looptime
 
@@ -109,17 +107,6 @@ async def test_failed_sweeps_back_off(rig):
     rig.apply(interval="1s")
     await sleep(600)
     assert 5 < len(rig.world.times("list")) < 15
-
-
-async def test_full_memory_is_said_in_the_sentence_and_a_condition(rig):
-    for number in range(1001):
-        rig.world.put(busy := cluster(f"busy-{number}"))
-        rig.world.ray[busy.name] = Busy(("a job",))
-    rig.world.put(cluster("a-idle", age="9d"))
-    rig.kube.apply("forecasting", ANY_CLUSTER | {"idleTTL": "1h", "interval": "1m"})
-    await sleep(70)
-    assert condition(rig.policy, "Remembered") == condition(rig.policy, "Ready") == "False MemoryFull"
-    assert "memory" in rig.status["plan"][0]["message"]
 
 
 @pytest.mark.parametrize("count", [230, 1100])

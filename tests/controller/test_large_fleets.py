@@ -1,4 +1,4 @@
-"""A fleet so large that a sweep plans in a thread and pauses, to let health checks and other policies run."""
+"""A fleet so large that a sweep plans in a thread, to let health checks and other policies run."""
 
 from asyncio import sleep
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.looptime
 
 @pytest.fixture(autouse=True)
 def every_fleet_is_large(monkeypatch):
-    monkeypatch.setattr(large_fleets, "LARGE", 1)
+    monkeypatch.setattr(large_fleets, "LARGE", 0)
 
 
 async def test_two_policies_that_plan_together_delete_each_cluster_once(rig):
@@ -32,17 +32,14 @@ async def test_what_a_thread_planned_is_listed_dearest_first_and_reaches_the_tri
 
 
 @pytest.mark.parametrize(("deleted", "overlaps"), [(False, True), (True, False)])
-async def test_a_policy_deleted_while_its_sweep_pauses_overlaps_no_later_one(
-    rig, monkeypatch, deleted, overlaps
-):
-    monkeypatch.setattr(large_fleets, "_PAUSE", 10)
-    rig.orphan("a"), rig.orphan("b")
-    rig.apply("first", dryRun=True)
+async def test_policy_deleted_while_its_delete_goes_on_overlaps_no_later_one(rig, deleted, overlaps):
+    rig.orphan("a"), rig.headerless("b")
+    rig.world.delete_takes = 10
+    rig.apply("first")
     await sleep(5)
-    assert rig.kube.get("first")["status"]["summary"]["reapable"] == 2
     if deleted:
         rig.kube.delete("first")
-    await sleep(10)
+    await sleep(20)
     rig.apply(dryRun=True)
-    await sleep(30)
-    assert (rig.status["summary"]["reapable"], "OverlappingPolicies" in rig.events) == (2, overlaps)
+    await sleep(10)
+    assert (rig.status["summary"]["clusters"], "OverlappingPolicies" in rig.events) == (1, overlaps)

@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 
 import pytest
-from ray_reaper.controller.standalone import calls
 
 from ray_reaper.backends.store.lock import LOCK_SECONDS, PolicyLock
 from ray_reaper.cloud.errors import CloudError, UnansweredError
+from ray_reaper.store.state_objects import AsyncStore
 from tests.support.scene import NOW
 
 pytestmark = pytest.mark.looptime
@@ -17,12 +17,11 @@ KEY = "state/lock.json"
 
 
 @pytest.fixture
-def new_lock(directory_store, monkeypatch):
+def new_lock(directory_store):
     async def at_once(call):
         return call()
 
-    monkeypatch.setattr(calls, "in_thread", at_once)
-    return lambda: PolicyLock(directory_store, KEY, lambda: NOW)
+    return lambda: PolicyLock(AsyncStore(directory_store, at_once), KEY, lambda: NOW)
 
 
 def age(store, seconds):

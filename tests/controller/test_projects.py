@@ -5,9 +5,7 @@ import shlex
 from asyncio import sleep
 
 import pytest
-from ray_reaper.controller.status.codec import write_status
 
-from ray_reaper.api.status import Entry, PolicyStatus, StoredMemory
 from ray_reaper.cloud.errors import ApiDisabledError, CloudError, DeniedError
 from ray_reaper.core.cluster import Location
 from ray_reaper.core.evidence.facts import Coverage, Facts
@@ -113,20 +111,36 @@ async def test_one_projects_fleet_crowds_no_other_out_and_is_announced_once(rig)
     assert (rig.metric("sweeps_total", result="success"), len(rig.kube.events)) == (1, told)
 
 
-def test_status_that_is_short_of_room_is_cut_from_the_largest_project():
-    def entry(project, name):
-        fields = {"region": "us-east4", "state": "RUNNING", "verdict": "Keep", "reason": "Busy"}
-        return Entry(name=name, project=project, message="m" * 600, **fields)
+@looptime
+async def test_status_that_is_short_of_room_is_cut_from_the_largest_project(rig):
+    add(rig, "big", *(f"a{n}" for n in range(150)))
+    add(rig, "small", "z")
+    rig.apply(**SCOPED, holds=[{"name": "*", "reason": "<" * 256}])
+    await sleep(5)
+    assert rig.status["planOmitted"] > 0 and rig.status["plan"][-1]["name"] == "sf-ray-z"
 
-    plan = [*(entry("big", f"a{n}") for n in range(100)), entry("small", "z")]
-    body = write_status(PolicyStatus(plan=plan), 5000, NOW)
-    assert [each["name"] for each in body["plan"]] == ["a0", "a1", "a2", "a3", "a4", "z"]
+
+@looptime
+async def test_mistyped_match_labels_is_not_ready_and_a_failed_sweep(rig):
+    rig.world.add_project("dev", env="dev")
+    rig.apply(**SCOPED | {"scope": {"folders": ["1"], "matchLabels": {"env": "dve"}}})
+    await sleep(1)
+    assert condition(rig.policy, "Ready") == "False NoProjects"
+    assert "matchLabels" in conditions_of(rig.policy)["Ready"]["message"]
+    assert rig.status["summary"]["plan"] == Naming("projects", without=["clusters"])
+    assert rig.metric("sweeps_total", result="failure") == 1
 
 
-def test_marks_of_thousands_of_crowded_projects_give_way_to_one():
-    memory = StoredMemory(crowded_projects={str(10**11 + n): 10**12 for n in range(5000)})
-    body = write_status(PolicyStatus(memory=memory), 50_000, NOW)
-    assert len(json.dumps(body)) < 50_000 and body["memory"]["crowdedAt"] == NOW.timestamp() * 1000
+@looptime
+async def test_status_says_how_many_locations_went_unlisted_and_for_how_long(rig):
+    add(rig, "busy", "a")
+    add(rig, "empty"), add(rig, "vacant")
+    rig.apply(**SCOPED, dryRun=True)
+    await sleep(1)
+    assert conditions_of(rig.policy)["RegionsReadable"]["message"] == "every region was listed"
+    await sleep(300)
+    message = conditions_of(rig.policy)["RegionsReadable"]["message"]
+    assert message == Naming("2 locations", "up to 4m59s", without=["every"])
 
 
 @looptime

@@ -1,5 +1,7 @@
 """What survives a kill, a handover or damage to the status, and that nothing is counted twice."""
 
+import json
+import random
 from asyncio import sleep
 from copy import deepcopy
 
@@ -8,8 +10,10 @@ import pytest
 from ray_reaper.backends.kube.api import KubeError
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.core.evidence.activity import Busy
+from tests.support.fake_kube import HOME
 from tests.support.operator_checks import condition, reaped_total, reasons
 from tests.support.operator_rig import POLICY, Rig
+from tests.support.scene import LABELS
 
 pytestmark = pytest.mark.looptime
 
@@ -174,8 +178,7 @@ async def test_damage_to_one_part_of_the_status_loses_nothing_else(rig, damage):
     assert (condition(rig.policy, "Ready"), reaped_total(rig.policy)) == ("True Swept", 1)
 
 
-@pytest.mark.parametrize("padding", [0, 140_000])
-async def test_object_stays_under_256_kib_and_loses_no_note_unawares(rig, padding):
+async def test_object_stays_under_256_kib_and_its_state_loses_nothing(rig):
     def refuse(call):
         if call.method == "delete" or call.subject == "us-east4":
             raise CloudError("<é>" * 35_000)
@@ -189,14 +192,13 @@ async def test_object_stays_under_256_kib_and_loses_no_note_unawares(rig, paddin
             rig.world.ray[rig.headerless(run).name] = Busy(("a job",))
     holds = [{"name": f"{number}".ljust(100, "h"), "reason": "r" * 256} for number in range(100)]
     rig.apply(regions=["us-central1", "us-east4"], idleTTL="1m", confirmations=1, holds=holds, interval="1h")
-    rig.policy["metadata"]["annotations"] = {"last-applied": str(holds), "notes": "n" * padding}
+    rig.policy["metadata"]["annotations"] = {"last-applied": str(holds)}
     await sleep(90)
 
-    memory = rig.status["memory"]  # its size has been checked, as every status's is
+    # The object's size has been checked at every write.
     assert (rig.status["summary"]["clusters"], rig.status["summary"]["stillBilling"]) == (1100, 41)
-    assert len(memory["holds"]) == 100
-    assert (len(memory["clusters"]["us-central1"]) < 1000) == bool(padding)
-    assert memory["crowdedAt"]
+    assert (len(rig.state.holds), len(rig.state.records), rig.state.forgotten_at) == (100, 1100, None)
+    assert "memory" not in rig.status
 
 
 async def test_resumed_delete_does_not_make_a_slow_first_sweep_look_finished(rig):
@@ -210,3 +212,15 @@ async def test_resumed_delete_does_not_make_a_slow_first_sweep_look_finished(rig
     await rig.restart()
     await sleep(0.9)
     assert (reaped_total(rig.policy), condition(rig.policy, "Reconciling")) == (1, "True Progressing")
+
+
+async def test_labels_give_way_before_any_record_when_the_state_is_too_large(rig):
+    noise = random.Random(1)
+    for number in range(480):
+        labels = {f"key-{key}": noise.randbytes(31).hex() for key in range(62)}
+        rig.orphan(f"run-{number}", labels=LABELS | labels)
+    rig.apply(dryRun=True)
+    await sleep(5)
+    assert len(json.dumps(rig.kube.states[f"{HOME}/{POLICY}"])) < 1 << 20
+    assert [bool(record.planned) for record in rig.state.records.values()] == [True] * 480
+    assert not any(record.labels for record in rig.state.records.values())

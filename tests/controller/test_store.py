@@ -10,8 +10,9 @@ from ray_reaper.cloud.errors import CloudError
 from ray_reaper.core.evidence.activity import Silent
 from ray_reaper.core.evidence.store import Holder, Keep, StoreEvidence
 from tests.controller.test_notices import notifying
+from tests.support.memory_cloud import STORE
 from tests.support.operator_checks import condition, conditions_of, reasons
-from tests.support.operator_rig import PAUSE, STORE
+from tests.support.operator_rig import PAUSE
 from tests.support.scene import LABELS, NOW, ago, cluster
 
 pytestmark = pytest.mark.looptime

@@ -4,10 +4,12 @@ from asyncio import sleep
 
 import pytest
 
+from ray_reaper.core.cluster import Pool
 from ray_reaper.core.evidence.activity import Busy, Silent
 from ray_reaper.store.history.writer import HistoryWriter
 from tests.controller.test_notices import notifying
 from tests.support.history import stored_lines
+from tests.support.operator_checks import reasons
 
 pytestmark = pytest.mark.looptime
 
@@ -34,7 +36,8 @@ async def test_near_miss_is_counted_warned_of_and_told_once(rig):
     (event,) = (event for _, event in rig.kube.events if event.reason == "UsedAgain")
     assert event.warning and "sf-ray-back (acme-ml, us-central1)" in event.message
     names = "would_have_reaped", "used_again", "unobserved", "avoidable_dollars"
-    assert [rig.metric(f"trial_{name}") for name in names] == pytest.approx([3, 1, 1, 2 * 310 / 60], abs=0.1)
+    minutes = (310 + 190) / 60  # the silent one would have gone two sweeps later, once it was confirmed
+    assert [rig.metric(f"trial_{name}") for name in names] == pytest.approx([3, 1, 1, minutes], abs=0.1)
 
 
 async def test_trial_stays_as_it_was_once_dry_run_is_off(rig):
@@ -50,13 +53,16 @@ async def test_trial_stays_as_it_was_once_dry_run_is_off(rig):
     assert (figures(rig), rig.metric("trial_would_have_reaped")) == ((1, 0, 0), 1)
 
 
-async def test_dashboards_that_hang_delay_no_plan_of_a_trial_and_are_asked_one_round_at_a_time(rig):
-    rig.orphan()
-    rig.world.before_call = lambda call: sleep(1000) if call.method == "ask" else None
-    rig.apply(dryRun=True, interval="10s")
-    await sleep(55)
-    assert (rig.metric("sweeps_total", result="success"), len(rig.world.times("ask"))) == (6, 2)
-    assert figures(rig) == (1, 0, 1)
+async def test_dashboard_that_hangs_hides_no_use_of_another_cluster(rig):
+    rig.orphan("hung"), rig.orphan("back")
+    rig.apply(dryRun=True)
+    await sleep(59)
+    rig.world.before_call = lambda call: sleep(1000) if call.subject == "sf-ray-hung" else None
+    rig.world.ray["sf-ray-back"] = BUSY
+    await sleep(2)
+    rig.world.ray.clear()
+    await sleep(40)
+    assert figures(rig) == (2, 1, 0)
 
 
 async def test_history_has_each_event_and_its_backlog_is_a_metric(rig, directory_store):
@@ -82,10 +88,21 @@ async def test_history_has_each_event_and_its_backlog_is_a_metric(rig, directory
     assert len(directory_store.list_prefix("state/trials/", 10, 10)) == 1
 
 
-async def test_full_trial_beside_a_full_memory_fits_in_the_object(rig):
+async def test_trial_counts_every_cluster_of_a_large_fleet(rig):
     for n in range(1000):
         rig.headerless(f"{'long-' * 10}{n}")
     rig.apply(dryRun=True, confirmations=1, limits={"maxNoHeader": 2000, "maxDeletes": 2000})
     await sleep(5)
-    assert figures(rig)[0] == len(rig.status["memory"]["trial"]["clusters"]) == 500
-    assert rig.status["plan"] and "crowdedAt" not in rig.status["memory"]
+    assert figures(rig) == (1000, 0, 0)
+
+
+async def test_trial_counts_the_use_of_a_cluster_that_is_over_budget(rig):
+    for n in range(50):
+        rig.orphan(f"dear-{n}", pools=(Pool("n1-standard-4", 2),))
+    cheapest = rig.orphan("cheap")
+    rig.apply(dryRun=True)
+    await sleep(5)
+    assert reasons(rig.policy)[cheapest.name] == "OverBudget"
+    rig.world.ray[cheapest.name] = BUSY
+    await sleep(60)
+    assert figures(rig) == (51, 1, 0)

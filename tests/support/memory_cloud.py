@@ -11,7 +11,10 @@ from ray_reaper.cloud.errors import CloudError, DeniedError, NotFoundError
 from ray_reaper.core.evidence.activity import Idle
 from ray_reaper.core.scope.projects import Folder, Project
 from ray_reaper.sweep.services import Cloud
+from tests.support.memory_store import MemoryStore
 from tests.support.scene import NOW, answer
+
+STORE = "gs://acme-ray-reaper"
 
 
 class Call(NamedTuple):
@@ -38,7 +41,14 @@ class MemoryCloud:
         self.before_call = lambda call: None  # may be async, and may raise
         self._loop = asyncio.get_running_loop()
         self._start = self._loop.time()
-        self.cloud = Cloud(self, self, self, self.now, self, store and SimpleNamespace(read=self._read_store))
+        self.bucket = MemoryStore(STORE, self.now)  # for documents; the rest of the store is `store`
+        self.cloud = self.connect(with_store=store is not None)
+
+    def connect(self, with_store):
+        """Return the Cloud of a new process."""
+        reader = SimpleNamespace(read=self._read_store) if with_store else None
+        documents = self.bucket.for_the_loop() if with_store else None
+        return Cloud(self, self, self, self.now, self, reader, state_store=documents)
 
     @property
     def elapsed(self):

@@ -6,14 +6,14 @@ from ray_reaper.backends.kube.tenants import Tenants
 from ray_reaper.controller.http.metrics import Metrics
 from ray_reaper.controller.manager import Manager, OperatorConfig
 from ray_reaper.core.evidence.store import StoreEvidence
+from ray_reaper.core.state.codec import decode_state
 from ray_reaper.sweep.endpoints import Endpoints
 from tests.support.fake_kube import HOME, FakeKube
-from tests.support.memory_cloud import MemoryCloud
+from tests.support.memory_cloud import STORE, MemoryCloud
 from tests.support.scene import NOW, cluster, finished
 
 POLICY = "forecasting"
 PAUSE = f"{HOME}/ray-reaper-pause"
-STORE = "gs://acme-ray-reaper"
 SPEC = {
     "project": "acme-ml",
     "regions": ["us-central1"],
@@ -35,8 +35,9 @@ class Rig:
         self.post_takes = 0
         self._task = None
 
-    def start(self, namespaces=(HOME,), endpoints=None, slots=16):
-        settings = OperatorConfig(Tenants.parse(namespaces), endpoints or Endpoints(), slots)
+    def start(self, namespaces=(HOME,), endpoints=None, slots=16, store_is_off=False):
+        endpoints = endpoints or Endpoints(store=STORE if self.world.cloud.has_store else None)
+        settings = OperatorConfig(Tenants.parse(namespaces), endpoints, slots, store_is_off)
         self.metrics = Metrics()
         self.manager = Manager(
             settings, self.kube, self.world.cloud, lambda: self.leading, self.metrics, self._post
@@ -58,13 +59,19 @@ class Rig:
         await self.kill()
 
     async def use_store(self, evidence=None):
-        """Start again in an empty world that has a store, whose contents are `world.store`."""
+        """Start again in an empty world with a store, whose contents are `world.store` and `world.bucket`."""
         await self.kill()
         self.world = MemoryCloud(store=evidence or StoreEvidence(NOW, None, {}, {}))
-        self.start(endpoints=Endpoints(store=STORE))
+        self.start()
 
     async def restart(self, **settings):
         await self.kill()
+        self.start(**settings)
+
+    async def restart_afresh(self, with_store=True, **settings):
+        """Start again with nothing cached from the cloud or the store either."""
+        await self.kill()
+        self.world.cloud = self.world.connect(with_store)
         self.start(**settings)
 
     def apply(self, name=POLICY, namespace=HOME, **fields):
@@ -102,6 +109,10 @@ class Rig:
     @property
     def status(self):
         return self.policy["status"]
+
+    @property
+    def state(self):
+        return decode_state(self.kube.states[f"{HOME}/{POLICY}"])
 
     @property
     def events(self):
