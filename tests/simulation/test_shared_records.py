@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.simulation.cron import Cron
+from tests.simulation.simulation import Simulation
 from tests.simulation.situations import (
     BY_IDLENESS,
     DAY,
@@ -18,7 +19,7 @@ from tests.simulation.situations import (
 )
 from tests.simulation.steps.policies import TYPOS
 from tests.simulation.world.orders import Orders
-from tests.simulation.world.projects import DEV, HOME, LAB, ML, RESEARCH, SALES, Scope
+from tests.simulation.world.projects import DEV, HOME, LAB, ML, RESEARCH, SALES, TEAM_LAB, Scope
 from tests.simulation.world.truth import Record
 
 OTHER = f"{HOME}/other"
@@ -137,3 +138,16 @@ def test_one_sweep_of_silence_takes_none_of_1010_busy_clusters(sim):
     sim.trouble("ray", "unavailable", 60)
     sim.do(asyncio.sleep, 120)
     assert all(cluster.is_up for cluster in clusters)
+
+
+def test_a_stop_that_has_ended_does_not_live_on_in_the_copy_of_a_policy_that_cannot_be_read():
+    with Simulation(namespaces=(HOME, TEAM_LAB), has_store=True) as sim:
+        sim.do(sim.apply, f"{TEAM_LAB}/theirs", Orders(LAB))
+        sim.do(sim.apply, POLICY, Orders())
+        sim.do(sim.set_pause, True)
+        cluster = finished(sim)
+        sim.do(sim.set_forbidden, TEAM_LAB, True)
+        sim.do(sim.restart, orderly=True, down_for=5)
+        sim.do(sim.set_pause, False)
+        sim.wait(400)
+        assert cluster.gone

@@ -37,6 +37,7 @@ class Account:
     )  # by cluster, the latest sign of life that it must have seen
     store_was_away: float = -math.inf  # when its status last said so
     accepted: set = field(default_factory=set)
+    stopping: set = field(default_factory=set)  # after a delete that was accepted, and timed out
     results: set = field(default_factory=set)
     verified: list[float] = field(default_factory=list)
     dry_run: bool = True

@@ -7,6 +7,7 @@ from tests.simulation.process import PROCESS
 from tests.simulation.world.orders import DELETE_TIMEOUT
 
 _SHARED_LISTING = 6  # a sweep may use a listing that began so long before it
+_RETRIED_FOR = 60
 _UNREAD = ("StoreUnavailable", "RegistryUnavailable", "LeaseUnknown", "RayUnreachable")
 
 
@@ -41,6 +42,7 @@ class Honesty:
     def on_sweep(self, sweep):
         self._check_stuck_is_reported(sweep)
         self._check_blind_is_reported(sweep)
+        self._check_refused_writes_are_reported(sweep)
         self._last[sweep.policy] = sweep
 
     def _check_stuck_is_reported(self, sweep):
@@ -54,6 +56,19 @@ class Honesty:
                         self._court.fail(
                             "silently stuck", f"{sweep.policy} has had {cluster} due since {since:.0f}s"
                         )
+
+    def _check_refused_writes_are_reported(self, sweep):
+        if (last := self._last.get(sweep.policy)) and sweep.says("StoreReadable") == "True":
+            since = min(last.started, now() - sweep.orders.interval - _RETRIED_FOR)
+            for spell in self._court.world.spells:
+                if (
+                    spell.cause == "store writes"
+                    and spell.is_total
+                    and spell.since < since < now() < spell.until
+                ):
+                    self._court.fail(
+                        "blind but green", f"{sweep.policy} does not say that writes are refused"
+                    )
 
     def _check_blind_is_reported(self, sweep):
         last, orders = self._last.get(sweep.policy), sweep.orders

@@ -51,7 +51,8 @@ class Referee:
 
     def on_restart(self):
         # A plan may have been written, and its process have died before it could say so.
-        for name in self._accounts:
+        for name, account in self._accounts.items():
+            account.stopping.clear()
             self.on_unwritten_sweep(name, now() - _LONGEST_WRITE)
 
     def forget(self, name):
@@ -88,7 +89,10 @@ class Referee:
                 account.agreed.pop(cluster, None)
             if "outcome" not in entry:
                 self._tally[f"plan: {entry['reason']}"] += 1
+                self._note_near_miss(sweep, cluster, entry["reason"])
                 self._check_entry(account, sweep, cluster, entry)
+        if sweep.started > self._court.weather.calm_since:
+            self._check_late_ends(account, sweep)
         reapable = {cluster for cluster, entry in sweep.entries.items() if entry["verdict"] == "Reap"}
         if reapable and sweep.status["mode"] == "Enforce":
             generation = sweep.status["observedGeneration"]
@@ -119,9 +123,14 @@ class Referee:
             self._tally["deleted by: a command" if process.errand else f"deleted for: {line['reason']}"] += 1
         else:
             process.under_way.pop(cluster, None)
-            self._check_outcome(self._accounts[name], cluster, line["outcome"])
+            self._check_outcome(account := self._accounts[name], cluster, line["outcome"])
+            if "the delete was accepted" in line["message"] and cluster.state == "STOPPING":
+                account.stopping.add(cluster)
+            elif cluster in account.stopping and cluster.gone:
+                account.stopping.remove(cluster)
+                self._tally[f"reached: a late end, as {line['outcome']}"] += 1
             if line["outcome"] == "Reaped":
-                self._accounts[name].verified.append(now())
+                account.verified.append(now())
         return cluster
 
     def on_delete(self, meant, target):
@@ -167,6 +176,25 @@ class Referee:
             plan.left -= 1
             plan.clusters.remove(cluster)
         return plans[0].at if plans else now()
+
+    def _check_late_ends(self, account, sweep):
+        for cluster in account.stopping:
+            in_view = all(sweep.orders.reaches(cluster, since=0)) and cluster.site.standing.access == "open"
+            if in_view and cluster.gone_at < sweep.started - GATE_GAP:
+                self._fail(
+                    "no outcome", f"{cluster} went after its delete, and {sweep.policy} has not said so"
+                )
+
+    def _note_near_miss(self, sweep, cluster, reason):
+        """Count the clusters that only a record, or a refused write, keeps."""
+        if reason == "LeaseUnknown" and cluster.lease.has_holder and not cluster.lease.is_held:
+            self._tally["reached: a living holder whose writes are refused"] += (
+                sweep.says("StoreReadable") == "False"
+            )
+        if reason == "WithinTTL" and (ttl := sweep.orders.idle_ttl) and cluster.started:
+            recent = {use.kind for use in (*cluster.work, *cluster.changes) if use.ends > now() - ttl}
+            if len(recent) == 1 and cluster.started < now() - ttl:
+                self._tally[f"reached: an idleTTL that runs from a {recent.pop()}"] += 1
 
     def _check_entry(self, account, sweep, cluster, entry):
         reason, message, orders = entry["reason"], entry["message"], sweep.orders

@@ -65,3 +65,14 @@ def the_store_is_away_for_longer_than_a_ttl(sim):
         sim.wait(310)
         take_the_store_away(sim, 400)
         sim.wait(800)
+
+
+@episode
+def the_store_refuses_only_writes(sim):
+    with policy(sim, idle_ttl=3000, **_BY_LEASE) as name:
+        launch(sim, _IDLER)
+        sim.wait(310)
+        refuse_only_writes(sim, 600, "store writes")
+        sim.wait(500)
+        commands.reap_clusters(sim, name)
+        sim.wait(600)
