@@ -1,11 +1,13 @@
 """One term of leadership: a scheduler for each policy, and a resync that does not depend on the watch."""
 
 import asyncio
+import json
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ray_reaper.api.status import Mode
 from ray_reaper.backends.kube.api import Kube, PolicyRef
@@ -21,6 +23,8 @@ from ray_reaper.controller.worker import wind_down
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.holds import without_age
+from ray_reaper.core.state.codec import encode_state
+from ray_reaper.store.documents import Document
 from ray_reaper.store.state_objects import StateObject
 from ray_reaper.sweep.admission.slots import FEWEST_SLOTS, SlotPool
 from ray_reaper.sweep.endpoints import Endpoints
@@ -184,12 +188,21 @@ class Manager:
                 why = Facts(cloud.now(), (), store=store, peers=documents.peers_of("", ())).store_pause
                 self._store_pause = Pause(PAUSED, why) if why else None
                 self._show_pause()
-            # These are of policies that were deleted while we were away, or whose withdrawal failed.
             for key, document in list(documents.stored.items()):
-                namespace = document.state.policy.partition("/")[0]
-                if document.state.operator == self._installation and namespace not in self._unread:
-                    await self._withdraw(key)
+                if document.state.operator == self._installation:
+                    await self._tend_unserved_copy(key, document)
             await asyncio.sleep(RESYNC_EVERY)
+
+    async def _tend_unserved_copy(self, key: str, copy: Document) -> None:
+        """Its policy was deleted while we were away, or cannot be read. In that case its holds must stay."""
+        store, stop = self._cloud.documents.store, self._stop_or(copy.state.stop)
+        if copy.state.policy.partition("/")[0] not in self._unread:
+            await self._withdraw(key)
+        elif store and stop != copy.state.stop and self._term.leading():
+            # Otherwise a stop that has ended would go on binding everyone, this operator too.
+            document = json.dumps(encode_state(replace(copy.state, stop=stop)))
+            with suppress(CloudError):  # it is tried again at the next reading
+                await StateObject(store, key, copy.generation).write(document.encode())
 
     async def _withdraw(self, key: str) -> None:
         if (store := self._cloud.documents.store) and self._term.leading():
@@ -202,12 +215,14 @@ class Manager:
 
     def _share_stop(self, schedulers: Iterable[Scheduler]) -> None:
         """Put the emergency stop into each policy's state, so that it binds all who read the store."""
-        if not (self._own_pause and self._own_pause.reason == UNREAD_PAUSE):
-            stop = self._own_pause.why if self._own_pause else None
-            for ledger in (
-                each.backend.ledger for each in schedulers if each.backend.ledger.state.stop != stop
-            ):
-                ledger.update(lambda state: replace(state, stop=stop))
+        for ledger in (each.backend.ledger for each in schedulers):
+            if (stop := self._stop_or(ledger.state.stop)) != ledger.state.stop:
+                ledger.update(partial(replace, stop=stop))
+
+    def _stop_or(self, last_known: str | None) -> str | None:
+        if self._own_pause is None:
+            return None
+        return last_known if self._own_pause.reason == UNREAD_PAUSE else self._own_pause.why
 
     def _show_pause(self) -> None:
         pause = self._own_pause or self._store_pause

@@ -26,7 +26,9 @@ class Honesty:
         self._due.pop(name, None)
         self._last.pop(name, None)
 
-    def on_status(self, status):
+    def on_status(self, name, status):
+        if status.get("mode") != "Enforce":  # nothing is due under a policy that is stalled or paused
+            self._due.pop(name, None)
         for entry in status["recentDeletes"]:
             found = entry["message"].partition("a second look found ")[2].partition(":")[0]
             key = self._court.world.cluster_of(entry), entry["endTime"]

@@ -23,7 +23,7 @@ class Panel:
     def on_status(self, name, status):
         self._statuses[name] = status
         self.referee.on_status(name, status)
-        self._honesty.on_status(status)
+        self._honesty.on_status(name, status)
 
     def on_restart(self):
         for check in (self.referee, self._honesty, self._trials):
