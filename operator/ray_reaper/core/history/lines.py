@@ -1,11 +1,11 @@
-"""One line of history. It is a stored format, which docs/trial.md describes for people."""
+"""The lines of history: events and usage. It is a stored format, which docs/trial.md describes for people."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel
@@ -22,6 +22,9 @@ _NULL_IF_UNKNOWN = ("createTime", "hourlyCost")
 
 _Text = Annotated[str, Field(max_length=1024)]
 _Dollars = Annotated[str, Field(pattern=r"^[0-9]{1,15}(\.[0-9]{1,9})?$")]
+_Line = TypeVar("_Line")
+
+Doing = Literal["unknown", "idle", "connected", "busy"]  # where two lines overlap, the later of these wins
 
 
 class HistoryEvent(StrEnum):
@@ -46,6 +49,7 @@ class HistoryLine:
     name: _Text
     create_time: AwareDatetime | None = None
     labels: dict[str, _Text] = field(default_factory=dict)
+    project_labels: dict[str, _Text] | None = None
     reason: _Text
     message: str = ""
     hourly_cost: _Dollars | None = None
@@ -57,8 +61,31 @@ class HistoryLine:
     resource: dict[str, Any] | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class UsageLine:
+    """A stretch of one activity and price, within one day in UTC. It ends at `time`."""
+
+    __pydantic_config__ = ConfigDict(alias_generator=to_camel, strict=True)
+
+    version: Literal[1]
+    event: Literal["usage"]
+    start: Annotated[AwareDatetime, Field(alias="from")]
+    time: AwareDatetime
+    activity: Doing
+    protected: bool = False
+    project: _Text
+    region: _Text
+    name: _Text
+    create_time: AwareDatetime | None = None
+    labels: dict[str, _Text] = field(default_factory=dict)
+    project_labels: dict[str, _Text] = field(default_factory=dict)
+    hourly_cost: _Dollars | None = None
+
+
 _KEYS = {name: to_camel(name) for name in HistoryLine.__annotations__}
-_validate = TypeAdapter(HistoryLine).validator.validate_json
+_USAGE_KEYS = {name: to_camel(name) for name in UsageLine.__annotations__} | {"start": "from"}
+_validate_event = TypeAdapter(HistoryLine).validator.validate_json
+_validate_usage = TypeAdapter(UsageLine).validator.validate_json
 
 
 def event_line(
@@ -119,12 +146,42 @@ def encode_line(line: HistoryLine) -> bytes:
     return _encoded(fields)
 
 
+def encode_usage(line: UsageLine) -> bytes:
+    return _encoded({key: getattr(line, name) for name, key in _USAGE_KEYS.items()})
+
+
 def decode_line(data: bytes) -> HistoryLine:
     """Take any bytes, and raise only ValueError."""
+    line: HistoryLine = _validated(_validate_event, data)
+    # At either end of the calendar, a time with an offset has no equal in UTC.
+    for moment in (line.time, line.create_time, line.trial_since, line.last_seen):
+        if moment and not 1 < moment.year < 9999:
+            raise ValueError(f"it has a time in the year {moment.year}")
+    return line
+
+
+def decode_any(data: bytes) -> HistoryLine | UsageLine:
+    """Take any bytes, and raise only ValueError."""
+    if b'"usage"' not in data:
+        return decode_line(data)
+    try:
+        line: UsageLine = _validated(_validate_usage, data)
+    except _OtherEventError:
+        return decode_line(data)  # the word was a label, or a name
+    if line.time < line.start:
+        raise ValueError("its from is later than its time")
+    return line
+
+
+class _OtherEventError(ValueError):
+    pass
+
+
+def _validated(validate: Callable[[bytes], _Line], data: bytes) -> _Line:
     if len(data) > LONGEST_LINE:
         raise ValueError(f"it is over {LONGEST_LINE:,} bytes long")
     try:
-        line: HistoryLine = _validate(data)
+        return validate(data)
     except ValidationError as error:
         first = error.errors()[0]
         if not first["loc"]:
@@ -135,12 +192,8 @@ def decode_line(data: bytes) -> HistoryLine:
             raise ValueError(
                 f"it has version {quoted(first['input'])}, and this ray-reaper reads 1"
             ) from None
-        raise ValueError(f"its {first['loc'][0]} cannot be {quoted(first['input'])}") from None
-    # At either end of the calendar, a time with an offset has no equal in UTC.
-    for moment in (line.time, line.create_time, line.trial_since, line.last_seen):
-        if moment and not 1 < moment.year < 9999:
-            raise ValueError(f"it has a time in the year {moment.year}")
-    return line
+        kind = _OtherEventError if first["loc"] == ("event",) else ValueError
+        raise kind(f"its {first['loc'][0]} cannot be {quoted(first['input'])}") from None
 
 
 def _encoded(fields: Mapping[str, Any]) -> bytes:

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from operator import attrgetter
+from typing import Any
 
 from ray_reaper.api.values.text import quoted
-from ray_reaper.core.history.lines import HistoryLine
 
 _NO_VALUE = "(none)"  # no label can have this value
 # The clock of whoever wrote a line may be ahead of the reader's.
 _SKEW = timedelta(days=1)
+_OF_EVENTS = ("reason", "policy")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,17 +36,28 @@ class Period:
 @dataclass(frozen=True, slots=True)
 class Grouping:
     name: str
-    row_of: Callable[[HistoryLine], str]
+    row_of: Callable[[Any], str]  # takes a line
+
+    @classmethod
+    def of_clusters(cls, text: str) -> "Grouping":
+        """As `parse`, for usage."""
+        if (name := text.strip()) in _OF_EVENTS:
+            raise ValueError(f"usage has no {name}: write project, cluster, label:KEY or project-label:KEY")
+        return cls.parse(text)
 
     @classmethod
     def parse(cls, text: str) -> "Grouping":
-        if (name := text.strip()) in ("project", "reason", "policy"):
+        if (name := text.strip()) in ("project", *_OF_EVENTS):
             return cls(name, attrgetter(name))
-        if not (found := re.fullmatch(r"label:([\w-]{1,63})", name)):
+        if name == "cluster":
+            return cls(name, lambda line: f"{line.project}/{line.region}/{line.name}")
+        if not (found := re.fullmatch(r"(project-)?label:([\w-]{1,63})", name)):
             raise ValueError(
-                f"{quoted(text)} is not a grouping: write project, reason, policy or label:KEY, "
-                "such as label:team"
+                f"{quoted(text)} is not a grouping: write project, cluster, reason, policy, label:KEY or "
+                "project-label:KEY, such as label:team"
             )
-        if (label := found[1]) != label.lower():
+        if (label := found[2]) != label.lower():
             raise ValueError(f"a label's key has no capitals: write {name.lower()}")
+        if found[1]:
+            return cls(label, lambda line: (line.project_labels or {}).get(label) or _NO_VALUE)
         return cls(label, lambda line: line.labels.get(label) or _NO_VALUE)

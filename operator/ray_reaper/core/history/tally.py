@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
 
-from ray_reaper.api.status import Outcome
+from ray_reaper.api.status import Outcome, Reason
 from ray_reaper.core.history.lines import HistoryEvent, HistoryLine
 from ray_reaper.core.history.marks import TrialMark, cluster_key
 from ray_reaper.core.history.query import Grouping, Period
@@ -15,8 +15,18 @@ from ray_reaper.core.history.query import Grouping, Period
 # A policy, and when its trial began.
 TrialId = tuple[str, datetime | None]
 # What a report needs of a line. It is a bare tuple because a period's digests are sorted in a database.
-Digest = tuple[str, float, int, int, str, str, float, str]
-DIGEST_FIELDS = ("cluster", "time", "kind", "trial", "row_key", "hourly_cost", "last_seen", "billed")
+Digest = tuple[str, float, int, int, str, str, float, str, bool]
+DIGEST_FIELDS = (
+    "cluster",
+    "time",
+    "kind",
+    "trial",
+    "row_key",
+    "hourly_cost",
+    "last_seen",
+    "billed",
+    "unused",
+)
 
 # In the order in which they happen, since that is how lines of one second are sorted.
 _WOULD_REAP, _USED_AGAIN, _GONE, _SENT, _SPARED, _STILL_BILLING, _FOUND_GONE, _REAPED = range(8)
@@ -33,6 +43,10 @@ _KINDS: Mapping[tuple[HistoryEvent, str | None], int] = {
 }
 # A line from after the period adds to no figure, but can say how one of the period's deletes ended.
 _KINDS_AFTER_PERIOD = {_GONE: _FOUND_GONE, _FOUND_GONE: _FOUND_GONE, _REAPED: _FOUND_GONE, _SPARED: _SPARED}
+# A line from before the period adds to no count, but can begin or end a spell that is billed in the period.
+_KINDS_BEFORE_PERIOD = {_WOULD_REAP: _WOULD_REAP, _USED_AGAIN: _USED_AGAIN, _GONE: _GONE, _REAPED: _GONE}
+# Of a delete without Ray's answer, only these reasons show that nobody was using the cluster.
+_DONE_WITH = (Reason.IDLE, Reason.RUN_FINISHED, Reason.NO_HEADER, Reason.LEASE_RELEASED, Reason.LEASE_LAPSED)
 
 
 @dataclass(slots=True)
@@ -41,6 +55,7 @@ class Deletion:
 
     key: str
     cost: float | None
+    unused: bool
 
 
 @dataclass(slots=True)
@@ -52,6 +67,7 @@ class Spell:
     start: float
     end: float
     needed: bool = False  # it was used afterwards, so none of its bill could have been avoided
+    earlier: bool = False  # it began before the period
 
     def settle(self, dollars: float, last_seen: float, period_end: float) -> None:
         """Take the trial's own account, which has followed resizes and changes of state."""
@@ -85,6 +101,8 @@ class Figures:
 
     reaped: int = 0
     hourly_cost: PricedSum = field(default_factory=PricedSum)
+    reaped_unused: int = 0
+    unused_cost: PricedSum = field(default_factory=PricedSum)  # an hour, of those
     would_have_reaped: int = 0
     used_again: int = 0
     avoidable: PricedSum = field(default_factory=PricedSum)
@@ -97,8 +115,11 @@ class Figures:
             self.reaped += 1
             self.hourly_cost.add(deletion.cost)
             unpriced = deletion.cost is None
+            if deletion.unused:
+                self.reaped_unused += 1
+                self.unused_cost.add(deletion.cost)
         if spells:
-            self.would_have_reaped += 1
+            self.would_have_reaped += not all(spell.earlier for spell in spells)
             if wasted := [spell for spell in spells if not spell.needed]:
                 self.avoidable.add(billed := _billed(wasted))
                 self.unended += not went
@@ -123,7 +144,9 @@ class Tally:
             kind, time = _KINDS.get((line.event, line.outcome)), line.time.timestamp()
             if kind is not None and time >= self._end:
                 kind = _KINDS_AFTER_PERIOD.get(kind)
-            if kind is None or time < self._start:
+            elif kind is not None and time < self._start:
+                kind = _KINDS_BEFORE_PERIOD.get(kind)
+            if kind is None:
                 continue
             trial = line.policy, line.trial_since
             yield (
@@ -135,10 +158,11 @@ class Tally:
                 line.hourly_cost or "",
                 line.last_seen.timestamp() if line.last_seen else time,
                 line.avoidable_dollars or "",
+                kind in (_SENT, _REAPED) and _was_unused(line),
             )
 
     def count(self, digests: Iterable[Digest], marks: Mapping[TrialId, TrialMark]) -> None:
-        numbered = {self.trials[trial]: mark for trial, mark in marks.items()}
+        numbered = {self.trials[trial]: mark for trial, mark in marks.items() if trial in self.trials}
         for _, of_cluster in groupby(digests, itemgetter(0)):
             self._count_cluster(of_cluster, numbered)
 
@@ -147,8 +171,8 @@ class Tally:
         used: list[str] = []  # the keys under which it was used again
         reaped: Deletion | None = None
         tries: list[tuple[float, int]] = []  # the time and kind of each other line about a delete
-        went = False
-        for cluster, time, kind, trial, key, price, last_seen, billed in digests:
+        went = unused_when_sent = False
+        for cluster, time, kind, trial, key, price, last_seen, billed, unused in digests:
             cost = float(price) if price else None
             if kind == _WOULD_REAP:
                 spell = spells.setdefault(trial, Spell(key, cost, time, time))
@@ -157,13 +181,14 @@ class Tally:
                     if cluster in mark.billed:
                         spell.settle(*mark.billed[cluster], self._end)
             elif kind == _USED_AGAIN:
-                used.append(spells[trial].key if trial in spells else key)
+                if time >= self._start:
+                    used.append(spells[trial].key if trial in spells else key)
                 # Every trial that would have reaped it by now was wrong, even one that had stopped looking.
                 for spell in spells.values():
                     spell.needed = True
             elif kind in (_GONE, _REAPED):
                 if kind == _REAPED:
-                    reaped = reaped or Deletion(key, cost)
+                    reaped = reaped or Deletion(key, cost, unused or unused_when_sent)
                 if not went:
                     for number, spell in spells.items():
                         spell.end = last_seen if number == trial else min(spell.end, time)
@@ -172,15 +197,26 @@ class Tally:
                 went = True
             else:
                 tries.append((time, kind))
+                unused_when_sent = unused if kind == _SENT else unused_when_sent
         if tries and not went:
             self.unverified += _is_unverified(tries)
 
-        every = list(spells.values())
+        every = [spell for spell in spells.values() if spell.start >= self._start]
+        for spell in spells.values():
+            if spell.start < self._start < spell.end and not spell.needed:
+                every.insert(0, replace(spell, start=self._start, earlier=True))
         self.total.add(reaped, every, bool(used), went)
         # Two policies, or two reasons, can each have a claim to one cluster. It is then in both rows.
         for key in {*used, *[spell.key for spell in every], *([reaped.key] if reaped else [])}:
             own = [spell for spell in every if spell.key == key]
             self.rows[key].add(reaped if reaped and reaped.key == key else None, own, key in used, went)
+
+
+def _was_unused(line: HistoryLine) -> bool:
+    """A resumed delete has no evidence, and early releases did not always ask Ray."""
+    if isinstance(ray := (line.evidence or {}).get("ray"), dict):
+        return "idleSince" in ray or "connected" in ray or line.reason == "ConnectedIdle"
+    return line.reason in _DONE_WITH
 
 
 def _is_unverified(tries: Sequence[tuple[float, int]]) -> bool:

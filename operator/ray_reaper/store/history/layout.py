@@ -1,4 +1,7 @@
-"""Where history lies: `history/DAY/TIME-RANDOM-NAMES.jsonl`, and one mark for each trial."""
+"""Where history lies, and one mark for each trial.
+
+Events are in `history/DAY/TIME-RANDOM-NAMES.jsonl`, and usage is in `history/DAY/usage-RANDOM.jsonl`.
+"""
 
 import hashlib
 import re
@@ -11,6 +14,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from ray_reaper.api.values.times import format_time
 from ray_reaper.core.history.marks import Billed, TrialMark
+from ray_reaper.core.history.tally import TrialId
 from ray_reaper.store import objects
 from ray_reaper.store.interface import DamagedError
 
@@ -20,6 +24,7 @@ LARGEST_MARK = 4 << 20  # room for all the clusters that a trial can watch
 _IN_RANGE = Field(ge=0, lt=10**15)
 _BILLED = TypeAdapter(dict[str, tuple[Annotated[float, _IN_RANGE], Annotated[int, _IN_RANGE]]])
 _NAMES = re.compile(r"/[0-9]{6}-[0-9a-f]{16}-([0-9a-f]{32})\.jsonl$")
+_USAGE = re.compile(r"/usage-[0-9a-f]{32}\.jsonl$")
 
 
 def day_folder(moment: datetime) -> str:
@@ -32,6 +37,14 @@ def new_key(moment: datetime, names: Iterable[str]) -> str:
     for name in names:
         bits |= _bits_of(name)
     return f"{day_folder(moment)}{moment.astimezone(UTC):%H%M%S}-{secrets.token_hex(8)}-{bits:032x}.jsonl"
+
+
+def new_usage_key(moment: datetime) -> str:
+    return f"{day_folder(moment)}usage-{secrets.token_hex(16)}.jsonl"
+
+
+def has_only_usage(key: str) -> bool:
+    return _USAGE.search(key) is not None
 
 
 def may_name(key: str, name: str) -> bool:
@@ -49,7 +62,7 @@ def encode_mark(policy: str, since: datetime, mark: TrialMark) -> bytes:
     return objects.encode(policy=policy, **times, billed=mark.billed)
 
 
-def decode_mark(data: bytes) -> TrialMark:
+def decode_mark(data: bytes) -> tuple[TrialId, TrialMark]:
     """Take any bytes, and raise only DamagedError."""
     fields = objects.decode(data)
     try:
@@ -57,7 +70,8 @@ def decode_mark(data: bytes) -> TrialMark:
     except ValidationError:
         raise DamagedError("its billed is not dollars and a time for each cluster") from None
     last_sweep = objects.decode_time(fields, "lastSweep")
-    return TrialMark(last_sweep, {key: Billed(*pair) for key, pair in billed.items()})
+    trial = str(fields.get("policy")), objects.decode_time(fields, "since")
+    return trial, TrialMark(last_sweep, {key: Billed(*pair) for key, pair in billed.items()})
 
 
 def _bits_of(name: str) -> int:

@@ -3,21 +3,25 @@
 import asyncio
 import heapq
 import io
+import marshal
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import chain, groupby, islice
+from operator import itemgetter
 from typing import TypeVar
 
 from ray_reaper.api.status import Outcome
 from ray_reaper.cloud.calls.retry import retry_blocking
 from ray_reaper.cloud.calls.threads import in_thread
 from ray_reaper.cloud.errors import CloudError, TransientError
-from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, decode_line
+from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, UsageLine, decode_any
 from ray_reaper.core.history.marks import TrialMark
 from ray_reaper.core.history.query import Grouping, Period
 from ray_reaper.core.history.tally import DIGEST_FIELDS, Tally, TrialId
+from ray_reaper.core.history.usage import Usage
 from ray_reaper.store.history import layout
 from ray_reaper.store.interface import (
     DamagedError,
@@ -31,11 +35,13 @@ from ray_reaper.store.marker import require_store
 from ray_reaper.store.urls import is_bucket
 
 _T = TypeVar("_T")
+OnProgress = Callable[[str], None]
 
 _LARGEST_OBJECT = 64 * 2**20
 _PAGE = 1000
 _AT_ONCE = 10
 _BYTES_AT_ONCE = 4 * 2**20
+_LINES_AT_ONCE = 20_000
 _TIMEOUT = 20.0
 # An object with so many damaged lines together is something else, and may have millions more.
 _MOST_DAMAGED_IN_A_ROW = 1000
@@ -50,39 +56,49 @@ class HistoryReader:
 
     def __init__(self, store: Store, warn: Callable[[str], None], deadline: Deadline | None = None) -> None:
         self.unread = 0  # objects that may be sound, but were refused to us
-        self._store, self._warn = store, warn
+        self._store, self._warn, self._lines_read = store, warn, 0
         self._timeout = deadline.left if deadline else lambda: _TIMEOUT
         # Threads hide a bucket's latency, and would only slow a directory.
         self._at_once = _AT_ONCE if is_bucket(store.url) else 1
 
-    def lines_in(self, period: Period, progress: Callable[[str, int], None]) -> Iterator[HistoryLine]:
-        """Yield every line of each day that the period touches. `progress` gets each key, and the count."""
-        first, last = layout.day_folder(period.start), layout.day_folder(period.end - timedelta.resolution)
-        month = first[: -len("DD/")]
-        prefix = month if last.startswith(month) else layout.HISTORY
-        count = 0
-        # "~" sorts after every name in the last day's folder.
-        for key, data in self._contents(self._listed(prefix, after=first, until=f"{last}~")):
-            progress(key, count)
-            for line in self._decoded(key, data):
-                count += 1
-                yield line
+    def lines_in(self, period: Period, progress: OnProgress) -> Iterator[HistoryLine]:
+        """Yield the events of each day that the period touches."""
+        listed = (info for info in self._listed_in(period) if not layout.has_only_usage(info.key))
+        return (line for line in self._lines_of(listed, progress) if isinstance(line, HistoryLine))
+
+    def events_and_usage_in(self, period: Period, progress: OnProgress) -> Iterator[HistoryLine | UsageLine]:
+        return self._lines_of(self._listed_in(period), progress)
 
     def lines_naming(self, name: str) -> Iterator[HistoryLine]:
-        listed = (info for info in self._listed(layout.HISTORY) if layout.may_name(info.key, name))
-        for key, data in self._contents(listed):
-            yield from (line for line in self._decoded(key, data) if line.name == name)
+        events = (info for info in self._listed(layout.HISTORY) if not layout.has_only_usage(info.key))
+        lines = self._lines_of((info for info in events if layout.may_name(info.key, name)), lambda *_: None)
+        return (line for line in lines if isinstance(line, HistoryLine) and line.name == name)
 
-    def marks_of(self, trials: Iterable[TrialId]) -> dict[TrialId, TrialMark]:
-        keys = {layout.mark_key(policy, since): (policy, since) for policy, since in trials if since}
-        found: dict[TrialId, TrialMark] = {}
-        marks = (info for info in self._listed(layout.MARKS) if info.key in keys) if keys else ()
-        for key, data in self._contents(marks, layout.LARGEST_MARK):
+    def marks_since(self, moment: datetime) -> dict[TrialId, TrialMark]:
+        """Return the marks of the trials that had not ended by then."""
+        marks = self._objects(layout.MARKS, layout.LARGEST_MARK, layout.decode_mark)
+        return {trial: mark for trial, mark in marks if mark.last_sweep >= moment}
+
+    def _objects(self, folder: str, most_bytes: int, decode: Callable[[bytes], _T]) -> Iterator[_T]:
+        for key, data in self._contents(self._listed(folder), most_bytes):
             try:
-                found[keys[key]] = layout.decode_mark(data)
+                yield decode(data)
             except DamagedError as error:
                 self._warn(f"{key} was passed over: {error}")
-        return found
+
+    def _listed_in(self, period: Period) -> Iterator[ObjectInfo]:
+        first, last = layout.day_folder(period.start), layout.day_folder(period.end - timedelta.resolution)
+        month = first[: -len("DD/")]
+        # "~" sorts after every name in the last day's folder.
+        return self._listed(month if last.startswith(month) else layout.HISTORY, first, until=f"{last}~")
+
+    def _lines_of(
+        self, listed: Iterable[ObjectInfo], progress: OnProgress
+    ) -> Iterator[HistoryLine | UsageLine]:
+        for key, data in self._contents(listed):
+            progress(f"reading {key.rpartition('/')[0]}: {self._lines_read:,} lines so far")
+            self._lines_read += data.count(b"\n")
+            yield from self._decoded(key, data)
 
     def _listed(self, prefix: str, after: str = "", until: str = "") -> Iterator[ObjectInfo]:
         self._call(partial(require_store, self._store))
@@ -118,11 +134,11 @@ class HistoryReader:
         except CloudError as error:
             return error
 
-    def _decoded(self, key: str, data: bytes) -> Iterator[HistoryLine]:
+    def _decoded(self, key: str, data: bytes) -> Iterator[HistoryLine | UsageLine]:
         in_a_row = 0
         for number, text in enumerate(io.BytesIO(data), 1):
             try:
-                line = decode_line(text)
+                line = decode_any(text)
             except ValueError as error:
                 if (in_a_row := in_a_row + 1) > _MOST_DAMAGED_IN_A_ROW:
                     self._warn(f"{key} was passed over from line {number:,}: it does not look like history")
@@ -137,24 +153,55 @@ class HistoryReader:
         return retry_blocking(lambda: call(self._timeout()), self._timeout())
 
 
-def tally_of(
-    reader: HistoryReader, period: Period, grouping: Grouping, progress: Callable[[str, int], None]
-) -> Tally:
-    """Add up a period, in memory that does not grow with the history."""
-    tally = Tally(period, grouping)
-    lines = reader.lines_in(Period(period.start, period.end + _WAIT_FOR_OUTCOMES), progress)
+def tally_of(reader: HistoryReader, period: Period, grouping: Grouping, progress: OnProgress) -> Tally:
+    """Add up a period's events, in memory that does not grow with the history."""
+    tally, marks = Tally(period, grouping), reader.marks_since(period.start)
     fields, values = ", ".join(DIGEST_FIELDS), ", ".join("?" * len(DIGEST_FIELDS))
+    with _scratch_database() as database:
+
+        def take(days: Period) -> None:
+            digests = tally.digests(reader.lines_in(days, progress))
+            database.executemany(f"INSERT INTO digests VALUES ({values})", digests)
+
+        database.execute(f"CREATE TABLE digests ({fields})")
+        take(Period(period.start, period.end + _WAIT_FOR_OUTCOMES))
+        # A cluster that bills in the period may have become reapable at any time since its trial began.
+        first_day = period.start.replace(hour=0, minute=0, second=0, microsecond=0)
+        if (began := min((t for _, t in (*tally.trials, *marks) if t), default=first_day)) < first_day:
+            take(Period(began, first_day))
+        tally.count(database.execute(f"SELECT * FROM digests ORDER BY {fields}"), marks)
+    return tally
+
+
+def usage_of(
+    reader: HistoryReader, period: Period, grouping: Grouping, ttls: Sequence[timedelta], progress: OnProgress
+) -> Usage:
+    """Add up a period's usage, and what each TTL would have done, in memory that does not grow either."""
+    usage = Usage(period, grouping, ttls)
+    lines = reader.events_and_usage_in(usage.days_needed, progress)
+    with _scratch_database() as database:
+        database.execute("CREATE TABLE parts (cluster, part)")
+        while parts := usage.by_cluster(islice(lines, _LINES_AT_ONCE)):
+            rows = ((repr(cluster), marshal.dumps((cluster, part))) for cluster, part in parts.items())
+            database.executemany("INSERT INTO parts VALUES (?, ?)", rows)
+        database.execute("CREATE INDEX by_cluster ON parts (cluster)")
+        in_order = database.execute("SELECT * FROM parts ORDER BY cluster")
+        for _, of_cluster in groupby(in_order, itemgetter(0)):
+            clusters, pieces = zip(*(marshal.loads(part) for _, part in of_cluster), strict=True)
+            progress("adding up")
+            usage.count(clusters[0], list(chain.from_iterable(pieces)))
+    return usage
+
+
+@contextmanager
+def _scratch_database() -> Iterator[sqlite3.Connection]:
     try:
         # A database with no name is a temporary file, which SQLite removes.
         with closing(sqlite3.connect("")) as database:
-            database.execute(f"CREATE TABLE digests ({fields})")
-            database.executemany(f"INSERT INTO digests VALUES ({values})", tally.digests(lines))
-            marks = reader.marks_of(tally.trials)
-            tally.count(database.execute(f"SELECT * FROM digests ORDER BY {fields}"), marks)
+            yield database
     except sqlite3.OperationalError as error:
         cause = f"the history could not be sorted in a temporary file: {error}"
         raise CloudError(cause, "set TMPDIR to a folder with free space") from None
-    return tally
 
 
 def latest_lines(
