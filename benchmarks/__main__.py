@@ -15,6 +15,7 @@ from benchmarks import (
     reap,
     report,
     report_history,
+    report_usage,
     rows,
     scope,
     startup,
@@ -38,6 +39,7 @@ _BENCHMARKS = {
     "probes": probes.measure,
     "store": store.measure,
     "report": report_history.measure,
+    "usage": report_usage.measure,
 }
 
 

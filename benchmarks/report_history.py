@@ -31,7 +31,7 @@ _START = datetime(2026, 1, 1, tzinfo=UTC)
 _POLICY = "ml-platform/orphans"
 _MESSAGE = "run demand-3f2a9c81d0b4 is COMPLETED, and Ray has been idle for 3h"
 _ARGUMENTS = ["--month", "2026-01", "--by", "label:team", "-o", "json", "--store"]
-_PEAK = """
+PEAK = """
 import sys
 from ray_reaper.cli.commands.report import command
 command.main(sys.argv[1:], standalone_mode=False)
@@ -117,5 +117,5 @@ def _parse(url: str) -> None:
 
 def _peak_mib(url: str) -> float:
     # From /proc, because getrusage's peak is inherited from the process that started it.
-    printed = subprocess.check_output([sys.executable, "-c", _PEAK, *_ARGUMENTS, url], text=True)
+    printed = subprocess.check_output([sys.executable, "-c", PEAK, *_ARGUMENTS, url], text=True)
     return int(printed.split()[-1]) / 1024

@@ -173,4 +173,4 @@ def test_a_trials_latest_mark_is_kept_even_if_it_comes_during_a_write(history, w
 
     play(story)
     _, data = fetch(directory_store, layout.mark_key(POLICY, at(0)), 1000, 30)
-    assert layout.decode_mark(data).last_sweep == at(2)
+    assert layout.decode_mark(data)[1].last_sweep == at(2)
