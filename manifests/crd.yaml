@@ -41,6 +41,15 @@ spec:
     - name: Waste/h
       type: string
       jsonPath: .status.summary.wastedPerHour
+    - name: Unused/h
+      type: string
+      jsonPath: .status.summary.unusedPerHour
+    - name: Next
+      type: integer
+      jsonPath: .status.summary.nextReapCount
+    - name: Next-At
+      type: string
+      jsonPath: .status.summary.nextReapAt
     - name: Last-Sweep
       type: date
       jsonPath: .status.lastSweepTime
@@ -144,6 +153,15 @@ spec:
                       not: {}
             - anyOf:
               - properties:
+                  overrides:
+                    enum:
+                    - any value that is not blank, or no such field
+              - not:
+                  properties:
+                    overrides:
+                      not: {}
+            - anyOf:
+              - properties:
                   leases:
                     enum:
                     - any value that is not blank, or no such field
@@ -233,6 +251,13 @@ spec:
                 && self.selector.matchAll)
             - message: 'without a registry, nothing would ever be reaped: set idleTTL or maxAge, or leases: true'
               rule: has(self.registry) || has(self.idleTTL) || has(self.maxAge) || has(self.leases) && self.leases
+                || has(self.overrides) && size(self.overrides) > 0
+            - message: 'connectedIdleTTL needs idleTTL: set that too, such as idleTTL: 4h'
+              rule: has(self.idleTTL) || !has(self.connectedIdleTTL) && (!has(self.overrides) || self.overrides.all(each,
+                has(each.idleTTL) || !has(each.connectedIdleTTL)))
+            - message: each override needs a name of its own, other than policy and label, such as big-gpus
+              rule: '!has(self.overrides) || self.overrides.all(each, !(each.name in [''policy'', ''label'']) &&
+                self.overrides.exists_one(other, other.name == each.name))'
             - message: 'say where to sweep: set project, such as project: acme-ml, or scope'
               rule: has(self.project) || has(self.scope)
             - message: 'project and scope exclude each other: move the project into scope.projects'
@@ -253,6 +278,12 @@ spec:
               rule: '!has(self.maxAge) || !has(self.minAge) || type(self.maxAge) == int || type(self.minAge) ==
                 int || !self.maxAge.trim().matches(''^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'') || !self.minAge.trim().matches(''^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'')
                 || duration(self.maxAge.trim()) >= duration(self.minAge.trim())'
+            - message: 'an override''s maxAge is less than minAge: m is minutes, so write 30d for a month, or lower
+                minAge'
+              rule: '!has(self.overrides) || self.overrides.all(each, !has(each.maxAge) || !has(self.minAge) ||
+                type(each.maxAge) == int || type(self.minAge) == int || !each.maxAge.trim().matches(''^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'')
+                || !self.minAge.trim().matches(''^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'') || duration(each.maxAge.trim())
+                >= duration(self.minAge.trim()))'
             properties:
               project:
                 description: The Google Cloud project's id or number. Set this or scope.
@@ -431,24 +462,225 @@ spec:
                   rule: 'type(self) == int ? self != 0 : self.trim().matches("[1-9]")'
                 nullable: true
               idleTTL:
-                description: Reap after this long with no work on Ray, even if the header still says live.
+                description: Reap after this long with no work on Ray, even if the header still says live; or never.
                 maxLength: 64
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
-                - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d'
-                  rule: 'type(self) == int ? self == 0 : self.trim().matches("^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
-                - message: must be more than zero, such as 30m; leave the field out for its default
-                  rule: 'type(self) == int ? self != 0 : self.trim().matches("[1-9]")'
+                - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d, or never'
+                  rule: 'type(self) == int ? self == 0 : self.trim().matches("^never$|^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
+                - message: must be more than zero, such as 30m, or never
+                  rule: 'type(self) == int ? self != 0 : self.trim().matches("[1-9]|never")'
                 nullable: true
-              maxAge:
-                description: Reap at this age, even if the cluster is busy. At least minAge.
+              connectedIdleTTL:
+                description: 'Reap after this long with a notebook connected that runs nothing on Ray. It needs
+                  idleTTL, and the longer of the two applies. Default: never.'
                 maxLength: 64
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
-                - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d'
-                  rule: 'type(self) == int ? self == 0 : self.trim().matches("^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
-                - message: must be more than zero, such as 30m; leave the field out for its default
-                  rule: 'type(self) == int ? self != 0 : self.trim().matches("[1-9]")'
+                - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d, or never'
+                  rule: 'type(self) == int ? self == 0 : self.trim().matches("^never$|^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
+                - message: must be more than zero, such as 30m, or never
+                  rule: 'type(self) == int ? self != 0 : self.trim().matches("[1-9]|never")'
+              maxAge:
+                description: Reap at this age, even if the cluster is busy. At least minAge, or never.
+                maxLength: 64
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d, or never'
+                  rule: 'type(self) == int ? self == 0 : self.trim().matches("^never$|^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
+                - message: must be more than zero, such as 30m, or never
+                  rule: 'type(self) == int ? self != 0 : self.trim().matches("[1-9]|never")'
+              overrides:
+                description: Other lifetimes for some clusters. The first that matches wins, and what it leaves
+                  out is the policy's.
+                items:
+                  allOf:
+                  - anyOf:
+                    - properties:
+                        idleTTL:
+                          enum:
+                          - any value that is not blank, or no such field
+                    - not:
+                        properties:
+                          idleTTL:
+                            not: {}
+                  - anyOf:
+                    - properties:
+                        connectedIdleTTL:
+                          enum:
+                          - any value that is not blank, or no such field
+                    - not:
+                        properties:
+                          connectedIdleTTL:
+                            not: {}
+                  - anyOf:
+                    - properties:
+                        maxAge:
+                          enum:
+                          - any value that is not blank, or no such field
+                    - not:
+                        properties:
+                          maxAge:
+                            not: {}
+                  - anyOf:
+                    - properties:
+                        warnBefore:
+                          enum:
+                          - any value that is not blank, or no such field
+                    - not:
+                        properties:
+                          warnBefore:
+                            not: {}
+                  required:
+                  - name
+                  - match
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    name:
+                      description: What plans and `why` call it.
+                      maxLength: 95
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'not a name: write one such as big-gpus'
+                        rule: size(self.trim()) <= 63 && self.trim().matches("^[A-Za-z0-9][A-Za-z0-9._-]*$")
+                    match:
+                      description: Which clusters it is for. All that is given must hold.
+                      allOf:
+                      - anyOf:
+                        - properties:
+                            labels:
+                              enum:
+                              - any value that is not blank, or no such field
+                        - not:
+                            properties:
+                              labels:
+                                not: {}
+                      - anyOf:
+                        - properties:
+                            minHourlyCost:
+                              enum:
+                              - any value that is not blank, or no such field
+                        - not:
+                            properties:
+                              minHourlyCost:
+                                not: {}
+                      - anyOf:
+                        - properties:
+                            accelerators:
+                              enum:
+                              - any value that is not blank, or no such field
+                        - not:
+                            properties:
+                              accelerators:
+                                not: {}
+                      - anyOf:
+                        - properties:
+                            projects:
+                              enum:
+                              - any value that is not blank, or no such field
+                        - not:
+                            properties:
+                              projects:
+                                not: {}
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-validations:
+                      - message: 'must say which clusters are meant, such as {labels: {team: vision}} or {minHourlyCost:
+                          20}'
+                        rule: has(self.labels) || has(self.minHourlyCost) || has(self.accelerators) || has(self.projects)
+                      properties:
+                        labels:
+                          description: Labels that the cluster must all carry.
+                          additionalProperties:
+                            maxLength: 95
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'not label text: use lower-case letters, digits, _ and -'
+                              rule: size(self.trim()) <= 63 && self.trim().matches("^[^\\x00-\\x2c./:-@A-Z\\x5b-\\x5e`{-\\x7f]*$")
+                                && (self == '' || self.trim() != '')
+                          maxProperties: 64
+                          minProperties: 1
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'a label is blank: give it a value, or remove it'
+                            rule: self.all(key, type(self[key]) == string)
+                          nullable: true
+                        minHourlyCost:
+                          description: It costs at least this many US dollars an hour, with each pool at its minimum.
+                          maximum: 1000000
+                          minimum: 0
+                          type: number
+                          nullable: true
+                        accelerators:
+                          description: A pool has one of these, such as NVIDIA_H100*.
+                          items:
+                            maxLength: 95
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'not an accelerator: write a type such as NVIDIA_TESLA_T4, or a glob such
+                                as NVIDIA_H100* or *H100*'
+                              rule: size(self.trim()) <= 63 && self.trim().matches("^([*?]|[A-Z]+[*?_])[A-Z0-9_*?]*$")
+                          maxItems: 32
+                          minItems: 1
+                          type: array
+                          nullable: true
+                        projects:
+                          description: 'It is in one of these: ids, globs on ids or numbers.'
+                          items:
+                            maxLength: 132
+                            minimum: 1
+                            pattern: ^[\s\xa0]*([1-9][0-9]*|([A-Za-z0-9*?.-]+:)?([A-Za-z]|[*?]|\x5b!?[A-Za-z0-9-]+\x5d)(-*([A-Za-z0-9]|[*?]|\x5b!?[A-Za-z0-9-]+\x5d))*)[\s\xa0]*$
+                            x-kubernetes-int-or-string: true
+                          maxItems: 100
+                          minItems: 1
+                          type: array
+                          nullable: true
+                    idleTTL:
+                      description: In place of the policy's.
+                      maxLength: 64
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d, or
+                          never'
+                        rule: 'type(self) == int ? self == 0 : self.trim().matches("^never$|^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
+                      - message: must be more than zero, such as 30m, or never
+                        rule: 'type(self) == int ? self != 0 : self.trim().matches("[1-9]|never")'
+                      nullable: true
+                    connectedIdleTTL:
+                      description: In place of the policy's.
+                      maxLength: 64
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d, or
+                          never'
+                        rule: 'type(self) == int ? self == 0 : self.trim().matches("^never$|^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
+                      - message: must be more than zero, such as 30m, or never
+                        rule: 'type(self) == int ? self != 0 : self.trim().matches("[1-9]|never")'
+                      nullable: true
+                    maxAge:
+                      description: In place of the policy's.
+                      maxLength: 64
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d, or
+                          never'
+                        rule: 'type(self) == int ? self == 0 : self.trim().matches("^never$|^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
+                      - message: must be more than zero, such as 30m, or never
+                        rule: 'type(self) == int ? self != 0 : self.trim().matches("[1-9]|never")'
+                      nullable: true
+                    warnBefore:
+                      description: In place of the policy's.
+                      maxLength: 64
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d'
+                        rule: 'type(self) == int ? self == 0 : self.trim().matches("^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
+                      nullable: true
+                maxItems: 32
+                type: array
+                nullable: true
               leases:
                 description: Reap a cluster whose lease was released or has lapsed. It needs a store.
                 default: false
@@ -1044,7 +1276,7 @@ spec:
                     type: string
                   required:
                     description: 'Start warnBefore only once the webhook has taken a notice that names the cluster.
-                      Default: true if warnBefore is above zero.'
+                      Default: true for a cluster whose warnBefore is above zero.'
                     type: boolean
                     nullable: true
               prices:
@@ -1126,6 +1358,19 @@ spec:
                     description: 'US dollars, estimated: all that the rules would reap, before limits. Clusters
                       of unknown price are left out; absent if that is all of them.'
                     type: string
+                  unused:
+                    description: Clusters that are idle or connected, whatever their verdict.
+                    type: integer
+                  unusedPerHour:
+                    description: US dollars for those, counted likewise.
+                    type: string
+                  nextReapAt:
+                    description: The earliest reapAt of any cluster.
+                    format: date-time
+                    type: string
+                  nextReapCount:
+                    description: Those due within one interval of that.
+                    type: integer
                   plan:
                     description: The plan in one line.
                     type: string
@@ -1169,8 +1414,18 @@ spec:
                     hourlyCost:
                       description: US dollars, estimated; absent if unknown.
                       type: string
+                    activity:
+                      description: busy, connected, idle or unknown.
+                      type: string
+                    lastUsed:
+                      description: Its last sign of life.
+                      format: date-time
+                      type: string
+                    lifetime:
+                      description: policy, label, or the name of an override.
+                      type: string
                     reapAt:
-                      description: When a waiting verdict is expected to act.
+                      description: When a running TTL or a waiting verdict is expected to act.
                       format: date-time
                       type: string
                     outcome:
@@ -1230,8 +1485,18 @@ spec:
                     hourlyCost:
                       description: US dollars, estimated; absent if unknown.
                       type: string
+                    activity:
+                      description: busy, connected, idle or unknown.
+                      type: string
+                    lastUsed:
+                      description: Its last sign of life.
+                      format: date-time
+                      type: string
+                    lifetime:
+                      description: policy, label, or the name of an override.
+                      type: string
                     reapAt:
-                      description: When a waiting verdict is expected to act.
+                      description: When a running TTL or a waiting verdict is expected to act.
                       format: date-time
                       type: string
                     outcome:
@@ -1299,8 +1564,18 @@ spec:
                         hourlyCost:
                           description: US dollars, estimated; absent if unknown.
                           type: string
+                        activity:
+                          description: busy, connected, idle or unknown.
+                          type: string
+                        lastUsed:
+                          description: Its last sign of life.
+                          format: date-time
+                          type: string
+                        lifetime:
+                          description: policy, label, or the name of an override.
+                          type: string
                         reapAt:
-                          description: When a waiting verdict is expected to act.
+                          description: When a running TTL or a waiting verdict is expected to act.
                           format: date-time
                           type: string
                         outcome:

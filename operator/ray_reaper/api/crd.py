@@ -17,6 +17,10 @@ _COLUMNS = (
     ("Kept", "integer", ".status.summary.kept"),
     ("Reaped", "integer", ".status.summary.reapedTotal"),
     ("Waste/h", "string", ".status.summary.wastedPerHour"),
+    ("Unused/h", "string", ".status.summary.unusedPerHour"),
+    ("Next", "integer", ".status.summary.nextReapCount"),
+    # A date column would print a time in the future as <invalid>.
+    ("Next-At", "string", ".status.summary.nextReapAt"),
     ("Last-Sweep", "date", ".status.lastSweepTime"),
     ("Plan", "string", ".status.summary.plan"),
 )

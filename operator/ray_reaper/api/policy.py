@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import Field, StrictBool, StrictInt, field_validator, model_validator
 
 from ray_reaper.api.hold import Hold
+from ray_reaper.api.override import Override
 from ray_reaper.api.registry import Registry
 from ray_reaper.api.scope import Scope
 from ray_reaper.api.section import BLANK, Section
@@ -89,7 +90,7 @@ class Notify(Section):
     required: StrictBool | None = Field(
         None,
         description="Start warnBefore only once the webhook has taken a notice that names the cluster. "
-        "Default: true if warnBefore is above zero.",
+        "Default: true for a cluster whose warnBefore is above zero.",
     )
 
 
@@ -100,9 +101,21 @@ _ONE_PLACE = "project and scope exclude each other: move the project into scope.
 _NOT_WITH_SCOPE = "{} belongs to one project, so it cannot be used with scope: give it a policy of its own"
 _ALL_ALONE = "all stands for every region: write regions: [all], or list the regions without it"
 _NEEDS_A_PREFIX = f"selector.namePrefix {BLANK}"
+_NEEDS_IDLE_TTL = "connectedIdleTTL needs idleTTL: set that too, such as idleTTL: 4h"
+_OWN_NAMES = "each override needs a name of its own, other than policy and label, such as big-gpus"
+_UNDER_MIN_AGE = "m is minutes, so write 30d for a month, or lower minAge"
 _QuotaOfRegion = Annotated[
     dict[fields.QuotaResource, Annotated[StrictInt, Field(ge=0, le=1_000_000_000)]], Field(max_length=16)
 ]
+
+
+def _at_least_min_age(age: str) -> str:
+    return (
+        f"!has({age}) || !has(self.minAge) || type({age}) == int || type(self.minAge) == int"
+        f" || !{age}.trim().matches('{fields.GO_DURATION}')"
+        f" || !self.minAge.trim().matches('{fields.GO_DURATION}')"
+        f" || duration({age}.trim()) >= duration(self.minAge.trim())"
+    )
 
 
 class PolicySpec(Section):
@@ -117,8 +130,18 @@ class PolicySpec(Section):
             ),
             rule(
                 "has(self.registry) || has(self.idleTTL) || has(self.maxAge)"
-                " || has(self.leases) && self.leases",
+                " || has(self.leases) && self.leases || has(self.overrides) && size(self.overrides) > 0",
                 _NEEDS_A_RULE,
+            ),
+            rule(
+                "has(self.idleTTL) || !has(self.connectedIdleTTL) && (!has(self.overrides)"
+                " || self.overrides.all(each, has(each.idleTTL) || !has(each.connectedIdleTTL)))",
+                _NEEDS_IDLE_TTL,
+            ),
+            rule(
+                "!has(self.overrides) || self.overrides.all(each, !(each.name in ['policy', 'label'])"
+                " && self.overrides.exists_one(other, other.name == each.name))",
+                _OWN_NAMES,
             ),
             rule("has(self.project) || has(self.scope)", _NEEDS_A_PLACE),
             rule("!(has(self.project) && has(self.scope))", _ONE_PLACE),
@@ -134,17 +157,15 @@ class PolicySpec(Section):
                 " || self.selector.namePrefix != ''",
                 _NEEDS_A_PREFIX,
             ),
+            rule(_at_least_min_age("self.maxAge"), f"maxAge is less than minAge: {_UNDER_MIN_AGE}"),
             rule(
-                "!has(self.maxAge) || !has(self.minAge) || type(self.maxAge) == int"
-                " || type(self.minAge) == int"
-                f" || !self.maxAge.trim().matches('{fields.GO_DURATION}')"
-                f" || !self.minAge.trim().matches('{fields.GO_DURATION}')"
-                " || duration(self.maxAge.trim()) >= duration(self.minAge.trim())",
-                "maxAge is less than minAge: m is minutes, so write 30d for a month, or lower minAge",
+                f"!has(self.overrides) || self.overrides.all(each, {_at_least_min_age('each.maxAge')})",
+                f"an override's maxAge is less than minAge: {_UNDER_MIN_AGE}",
             ),
         ]
     }
-    may_be_null = ("dryRun", "maxAge", "deleteTimeout", "prices", "quota")
+    may_be_null = ("dryRun", "connectedIdleTTL", "maxAge", "deleteTimeout", "prices", "quota")
+    obeys_labels: ClassVar[bool] = True  # with which an owner sets a cluster's lifetime
 
     project: places.Project | None = Field(
         None, description="The Google Cloud project's id or number. Set this or scope."
@@ -172,13 +193,25 @@ class PolicySpec(Section):
         description="How long a cluster may stay after its run or lease ends. It never touches a live run, "
         "and needs a registry or leases. Default: reap at once.",
     )
-    idle_ttl: fields.PositiveDuration | None = Field(
+    idle_ttl: fields.TTL | None = Field(
         None,
         alias="idleTTL",
-        description="Reap after this long with no work on Ray, even if the header still says live.",
+        description="Reap after this long with no work on Ray, even if the header still says live; or never.",
     )
-    max_age: fields.PositiveDuration | None = Field(
-        None, description="Reap at this age, even if the cluster is busy. At least minAge."
+    connected_idle_ttl: fields.TTL | None = Field(
+        None,
+        alias="connectedIdleTTL",
+        description="Reap after this long with a notebook connected that runs nothing on Ray. "
+        "It needs idleTTL, and the longer of the two applies. Default: never.",
+    )
+    max_age: fields.TTL | None = Field(
+        None, description="Reap at this age, even if the cluster is busy. At least minAge, or never."
+    )
+    overrides: tuple[Override, ...] | None = Field(
+        None,
+        max_length=32,
+        description="Other lifetimes for some clusters. The first that matches wins, "
+        "and what it leaves out is the policy's.",
     )
     leases: StrictBool = Field(
         False, description="Reap a cluster whose lease was released or has lapsed. It needs a store."
@@ -238,16 +271,28 @@ class PolicySpec(Section):
         if self.registry is None:
             if not (self.selector and (self.selector.match_labels or self.selector.match_all)):
                 raise ValueError(_NEEDS_SELECTOR)
-            if not (self.idle_ttl or self.max_age or self.leases):
+            if not (self.idle_ttl or self.max_age or self.leases or self.overrides):
                 raise ValueError(_NEEDS_A_RULE)
             # With a registry it means that a name is the run id. Without one it would select every name.
             if self.selector.name_prefix == "":
                 raise ValueError(_NEEDS_A_PREFIX)
-        if self.max_age and self.max_age < self.min_age:
-            raise ValueError(
-                f"maxAge ({format_duration(self.max_age)}) is less than minAge "
-                f"({format_duration(self.min_age)}): m is minutes, so write 30d for a month, or lower minAge"
-            )
+        return self
+
+    @model_validator(mode="after")
+    def _lifetimes_agree(self) -> Self:
+        names = ["policy", "label", *(override.name for override in self.overrides or ())]
+        if len(set(names)) < len(names):
+            raise ValueError(_OWN_NAMES)
+        lifetimes: list[PolicySpec | Override] = [self, *(self.overrides or ())]
+        for each in lifetimes:
+            where = f"the override {each.name}: " if isinstance(each, Override) else ""
+            if each.connected_idle_ttl and not (each.idle_ttl or self.idle_ttl):
+                raise ValueError(where + _NEEDS_IDLE_TTL)
+            if each.max_age and each.max_age < self.min_age:
+                raise ValueError(
+                    f"{where}maxAge ({format_duration(each.max_age)}) is less than minAge "
+                    f"({format_duration(self.min_age)}): {_UNDER_MIN_AGE}"
+                )
         return self
 
     @property
@@ -264,13 +309,6 @@ class PolicySpec(Section):
     @property
     def suspended(self) -> bool:
         return self.suspend or not self.interval
-
-    @property
-    def notice_required(self) -> bool:
-        """Whether warnBefore starts only once a notice has been delivered."""
-        if self.notify is None:
-            return False
-        return bool(self.warn_before) if self.notify.required is None else self.notify.required
 
     @property
     def registry_project(self) -> str:

@@ -26,6 +26,8 @@ class Reason(StrEnum):
     LEASE_LAPSED = "LeaseLapsed"
     RUN_FINISHED = "RunFinished"
     MAX_AGE_EXCEEDED = "MaxAgeExceeded"
+    LABEL_INVALID = "LabelInvalid"
+    CONNECTED_IDLE = "ConnectedIdle"
     BUSY = "Busy"
     TOO_YOUNG = "TooYoung"
     WITHIN_TTL = "WithinTTL"
@@ -81,7 +83,12 @@ class Entry(StatusPart):
     reason: Reason = Field(description="The rule or limit that decided.")
     message: str = Field(description="The reason, for a person.")
     hourly_cost: str | None = Field(default=None, description="US dollars, estimated; absent if unknown.")
-    reap_at: Time | None = Field(default=None, description="When a waiting verdict is expected to act.")
+    activity: str | None = Field(default=None, description="busy, connected, idle or unknown.")
+    last_used: Time | None = Field(default=None, description="Its last sign of life.")
+    lifetime: str | None = Field(default=None, description="policy, label, or the name of an override.")
+    reap_at: Time | None = Field(
+        default=None, description="When a running TTL or a waiting verdict is expected to act."
+    )
     outcome: Outcome | None = Field(default=None, description="How its delete ended.")
     end_time: Time | None = Field(default=None, description="When its delete ended.")
 
@@ -108,6 +115,10 @@ class Summary(StatusPart):
         description="US dollars, estimated: all that the rules would reap, before limits. "
         "Clusters of unknown price are left out; absent if that is all of them.",
     )
+    unused: int = Field(default=0, description="Clusters that are idle or connected, whatever their verdict.")
+    unused_per_hour: str | None = Field(default=None, description="US dollars for those, counted likewise.")
+    next_reap_at: Time | None = Field(default=None, description="The earliest reapAt of any cluster.")
+    next_reap_count: int | None = Field(default=None, description="Those due within one interval of that.")
     plan: str = Field(default="", description="The plan in one line.")
 
 

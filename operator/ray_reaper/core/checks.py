@@ -1,19 +1,21 @@
 """What each rule tests. A check returns a sentence for a person if its rule fits, and None if not."""
 
 import re
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 
 from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.text import one_line
 from ray_reaper.core import sentences as say
-from ray_reaper.core.evidence.activity import Busy, Idle
+from ray_reaper.core.evidence.activity import Busy, Connected, Idle
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.lease import Standing
 from ray_reaper.core.evidence.store import LEASE_LABEL
+from ray_reaper.core.lifetime import Term
 
 _LONGEST_PROVISIONING = timedelta(hours=2)
+_OPEN_NOTEBOOK = "a notebook is connected, but has run nothing on Ray"
 
 
 @lru_cache(maxsize=256)
@@ -125,8 +127,8 @@ def run_finished(case: Case) -> str | None:
 def max_age_exceeded(case: Case) -> str | None:
     if not case.past_max_age:
         return None
-    assert case.age is not None and case.spec.max_age is not None
-    old = f"it is {format_duration(case.age)} old, past maxAge {format_duration(case.spec.max_age)}"
+    assert case.age is not None
+    old = f"it is {format_duration(case.age)} old, past {case.lifetime.max_age}"
     if isinstance(case.activity, Busy):
         return f"{old}; the delete ends running work: {case.activity.summary(3)}"
     if case.ray_objects:
@@ -137,6 +139,15 @@ def max_age_exceeded(case: Case) -> str | None:
 
 
 def busy(case: Case) -> str | None:
+    if isinstance(case.activity, Connected) and (since := case.unused_since):
+        ttl, unused = case.lifetime.connected, case.now - since
+        sentence = f"{_OPEN_NOTEBOOK} for {format_duration(unused)}"
+        if ttl.ends:
+            return f"{sentence}, under {ttl}{say.seen_by(case)}" if unused < ttl.length else sentence
+        if ttl.origin or ttl.field == "idleTTL":
+            return f"{sentence}; it has {ttl}{_unless_by_age(case)}"
+        missing = "connectedIdleTTL" if case.lifetime.idle else "idleTTL and connectedIdleTTL"
+        return f"{sentence}; setting {missing} would reap it"
     return f"Ray is busy: {case.activity.summary(2)}" if isinstance(case.activity, Busy) else None
 
 
@@ -157,16 +168,27 @@ def finished_within_ttl(case: Case) -> str | None:
     return f"{say.finished_run(case)}; {ttl} passes in {format_duration(left)}"
 
 
-def idle(case: Case) -> str | None:
-    ttl, since = case.spec.idle_ttl, case.idle_since
-    if not case.old_enough or ttl is None or since is None or case.now - since < ttl:
+def _outlasted(ttl: Term | None, since: datetime | None, case: Case) -> str | None:
+    if not case.old_enough or ttl is None or since is None or case.now - since < ttl.length:
         return None
     # An update may be an owner adding machines, which shows only once it has ended.
     if case.cluster.state != "RUNNING":
         return None
     header = f", although {say.row_status(case.runs.live)}" if case.runs and case.runs.live else ""
-    idle = format_duration(case.now - since)
-    return f"Ray has been idle for {idle}, past idleTTL {format_duration(ttl)}{header}"
+    return f"for {format_duration(case.now - since)}, past {ttl}{header}"
+
+
+def idle(case: Case) -> str | None:
+    too_long = _outlasted(case.lifetime.idle, case.idle_since, case)
+    return too_long and f"Ray has been idle {too_long}"
+
+
+def connected_idle(case: Case) -> str | None:
+    # maxTTL's own rules come after Busy, and outweigh this one as they do Idle.
+    if not isinstance(case.activity, Connected) or finished_within_ttl(case) or lease_within_ttl(case):
+        return None
+    too_long = _outlasted(case.lifetime.connected, case.unused_since, case)
+    return too_long and f"{_OPEN_NOTEBOOK} {too_long}"
 
 
 def superseded(case: Case) -> str | None:
@@ -184,7 +206,9 @@ def run_live(case: Case) -> str | None:
         sentence = f"{say.row_status(row)} (began {say.ago(row.created_at, case)})"
         if case.spec.leases and case.lease and case.lease.ended_for is not None and not case.lease_ended:
             sentence += f"; {case.lease.sentence}, but a row that is newer may be another launcher's"
-        if case.now - row.created_at > timedelta(days=1) and not (case.spec.idle_ttl or case.spec.max_age):
+        if case.now - row.created_at > timedelta(days=1) and not (
+            case.lifetime.idle or case.lifetime.max_age.ends
+        ):
             sentence += (
                 "; a killed launcher leaves its row live for ever, which idleTTL or maxAge would catch"
             )
@@ -218,36 +242,44 @@ def too_young(case: Case) -> str | None:
 
 def ray_unreachable(case: Case) -> str | None:
     """Fits only where the verdict waits for Ray: for idle time, or to lift its objection to a delete."""
-    for_idle_time = case.spec.idle_ttl and case.cluster.may_run_ray and not isinstance(case.activity, Idle)
+    for_idle_time = case.lifetime.idle and case.cluster.may_run_ray and not isinstance(case.activity, Idle)
     otherwise_reaped = case.lease_ended or (case.runs and not header_may_yet_come(case))
     if not (for_idle_time or (case.ray_objects and otherwise_reaped)):
         return None
     cause = f": {one_line(case.activity.cause, 160)}" if isinstance(case.activity, Failure) else ""
     doubt = "so it is not known to be idle"
     if case.may_still_be_busy:
-        doubt = f"and was busy when it last gave one{say.seen_by(case)}"
+        doubt = f"and was {case.seen.activity} when it last gave one{say.seen_by(case)}"
     return f"Ray gave no usable answer, {doubt}{cause}"
 
 
 def within_ttl(case: Case) -> str | None:
-    spec = case.spec
-    if spec.idle_ttl and case.idle_since:
+    spec, ttl, max_age = case.spec, case.lifetime.idle, case.lifetime.max_age
+    state = one_line(case.cluster.state, 32)
+    if ttl and case.idle_since:
         idle = format_duration(case.now - case.idle_since)
-        ttl = f"idleTTL {format_duration(spec.idle_ttl)}"
+        if not ttl.ends:
+            return f"Ray has been idle for {idle}, but it has {ttl}{_unless_by_age(case)}"
         if case.idle_since == case.forgotten_at:
             return f"Ray is idle, but the memory was full or lost {idle} ago, so {ttl} counts from then"
-        if case.now - case.idle_since >= spec.idle_ttl:
-            return f"Ray has been idle for {idle}, but the cluster is {one_line(case.cluster.state, 32)}"
+        if case.now - case.idle_since >= ttl.length:
+            return f"Ray has been idle for {idle}, but the cluster is {state}"
         return f"Ray has been idle for {idle}, under {ttl}{say.seen_by(case)}"
     if case.runs and (end := case.runs.lookalike_end) and spec.max_ttl and case.now - end < spec.max_ttl:
         return f"a run whose id folds to its own ended {say.ago(end, case)}, under maxTTL"
     if spec.registry is not None:
         return None
-    if spec.max_age and case.age is not None:
-        return f"it is {format_duration(case.age)} old, under maxAge {format_duration(spec.max_age)}"
-    if spec.idle_ttl is None:
-        return f"it has no {LEASE_LABEL} label, and the policy has neither idleTTL nor maxAge"
-    return f"it is {one_line(case.cluster.state, 32)}, and only a RUNNING cluster can be idle"
+    if max_age.ends and case.age is not None:
+        return f"it is {format_duration(case.age)} old, under {max_age}"
+    if ttl is None:
+        return f"it has no {LEASE_LABEL} label, and neither idleTTL nor maxAge, so no rule will reap it"
+    stuck = f"{_unless_by_age(case)}: set maxAge, or use `remove --force`" if state == "ERROR" else ""
+    return f"it is {state}, and only a RUNNING cluster can be idle{stuck}"
+
+
+def _unless_by_age(case: Case) -> str:
+    max_age = case.lifetime.max_age
+    return f", so only {max_age} will end it" if max_age.ends else ", so no TTL will ever reap it"
 
 
 def header_may_yet_come(case: Case) -> str | None:

@@ -7,6 +7,7 @@ from ray_reaper.api.status import Entry, Outcome, Reason, Verdict
 from ray_reaper.api.values.times import format_time
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.cost.estimate import dollars
+from ray_reaper.core.evidence.activity import word_for
 from ray_reaper.core.rules import Ruling
 from ray_reaper.core.state.record import StillBilling
 
@@ -38,18 +39,21 @@ class Decision:
         return replace(self, verdict=Verdict.KEEP, reason=reason, message=message, reap_at=reap_at)
 
     def entry(self, billing: StillBilling | None = None) -> Entry:
-        cost = dollars(self.hourly_cost)
-        entry = entry_for(self.cluster, self.verdict, self.reason, self.message, cost, self.reap_at)
+        case = self.ruling.case
+        last_used = case.unused_since or case.seen.last_used
+        known = {
+            "activity": word_for(case.activity),
+            "last_used": last_used and format_time(last_used),
+            "lifetime": case.lifetime.source,
+            "reap_at": self.reap_at and format_time(self.reap_at),
+        }
+        entry = entry_for(self.cluster, self.verdict, self.reason, self.message, dollars(self.hourly_cost))
+        entry = entry.model_copy(update=known)
         return Result(Outcome.STILL_BILLING, *billing).added_to(entry) if billing else entry
 
 
 def entry_for(
-    cluster: RayCluster,
-    verdict: Verdict,
-    reason: Reason,
-    message: str,
-    hourly_cost: str | None,
-    reap_at: datetime | None = None,
+    cluster: RayCluster, verdict: Verdict, reason: Reason, message: str, hourly_cost: str | None
 ) -> Entry:
     return Entry(
         name=cluster.name,
@@ -61,7 +65,6 @@ def entry_for(
         reason=reason,
         message=message,
         hourly_cost=hourly_cost,
-        reap_at=format_time(reap_at) if reap_at else None,
     )
 
 

@@ -16,7 +16,7 @@ from ray_reaper.api.values.times import format_time
 from ray_reaper.core import limits
 from ray_reaper.core.cluster import Identity
 from ray_reaper.core.decision import Decision
-from ray_reaper.core.evidence.activity import Busy, Idle
+from ray_reaper.core.evidence.activity import Busy, Connected, Idle
 from ray_reaper.core.evidence.case import Case, open_cases
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.runs import RegistryRows
@@ -30,6 +30,7 @@ _LOOKS_AHEAD = (0, *(2**power for power in range(33)))
 _PROVISO = {
     Reason.NO_HEADER: " if no header appears",
     Reason.IDLE: " if Ray stays idle",
+    Reason.CONNECTED_IDLE: " if no notebook runs anything on Ray",
     Reason.LEASE_LAPSED: " if its lease is not renewed",
     Reason.RUN_FINISHED: " if its run does not start again",
     Reason.MAX_AGE_EXCEEDED: ", even if it is busy",
@@ -41,6 +42,7 @@ _WHAT_LIFTS = {
     Reason.STOPPING: "a delete is already under way, and takes a minute or two",
     Reason.REGISTRY_UNAVAILABLE: "it is judged again once the registry can be read",
     Reason.OWNER_UNKNOWN: "it is judged like any other once a header has exactly its run id",
+    Reason.LABEL_INVALID: "a label cannot be changed: once Ray is idle, `remove --drain` deletes it",
     Reason.TOO_MANY_UNKNOWN: "reapable if its limit is raised; check the registry or the store first",
     Reason.OVER_BUDGET: "reapable once its turn comes within limits.maxDeletes",
 }
@@ -79,16 +81,16 @@ def what_would_change(decision: Decision, scene: Scene) -> list[str]:
     if lifts := _WHAT_LIFTS.get(decision.reason):
         return [lifts]
     ways = list(_ways_to_reapable(scene)) or [_why_never(scene)]
-    if decision.reason is Reason.RUN_LIVE and not scene.spec.idle_ttl:
+    if decision.reason is Reason.RUN_LIVE and not case.lifetime.idle:
         ways.append("if its launcher was killed, its row stays live: set idleTTL, or use `remove --drain`")
     return ways
 
 
 def _once_reapable(decision: Decision) -> Iterator[str]:
-    spec = decision.ruling.case.spec
+    spec, warn_before = decision.ruling.case.spec, decision.ruling.case.lifetime.warn_before
     wait = "at its next sweep"
     if decision.ruling.inferred:
-        warning = f" and warnBefore {format_duration(spec.warn_before)}" if spec.warn_before else ""
+        warning = f" and {warn_before}" if warn_before.length else ""
         wait = f"after {counted(spec.confirmations, 'confirming sweep')}{warning}"
     yield f"reapable now: `reap-clusters --yes` deletes it at once, and an enforcing operator {wait}"
     yield f"to keep it, add to the policy: holds: [{{name: {decision.cluster.name}}}]"
@@ -142,7 +144,9 @@ def _changes(case: Case) -> Iterator[_Change]:
         yield "its run ends", _run_ended
     if case.runs and case.runs.table_is_empty:
         yield "the registry gets its first row", _registry_in_use
-    if case.cluster.may_run_ray and case.activity and not isinstance(case.activity, Idle):
+    if isinstance(case.activity, Connected):
+        yield "its notebooks disconnect", _ray_idle
+    elif case.cluster.may_run_ray and case.activity and not isinstance(case.activity, Idle):
         yield "Ray's work ends" if isinstance(case.activity, Busy) else "Ray reports idle", _ray_idle
 
 

@@ -12,11 +12,13 @@ from typing import NamedTuple
 from ray_reaper.api.hold import Hold
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import StoredHold
+from ray_reaper.api.values.durations import PATTERN as DURATION
 from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.text import one_line
 from ray_reaper.api.values.times import format_time, parse_until
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.evidence.store import Keep
+from ray_reaper.core.lifetime import IDLE_LABEL, MAX_AGE_LABEL
 from ray_reaper.core.scope.reach import EVERYWHERE, Places, Reach
 
 KEEP_LABEL = "ray-reaper-keep"
@@ -188,4 +190,5 @@ def protection_of(
     try:
         return label if parse_until(value) > now else None
     except ValueError:
-        return f"{label}, which is no date and so keeps it for good"
+        hint = f"; {IDLE_LABEL} and {MAX_AGE_LABEL} take a duration" if re.match(DURATION, value) else ""
+        return f"{label}, which is no date and so keeps it for good{hint}"

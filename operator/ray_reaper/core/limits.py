@@ -64,19 +64,18 @@ def hold_doubted(decision: Decision, doubts: Doubts) -> Decision:
 def await_confirmation(decision: Decision, state: PolicyState) -> Decision:
     if not (decision.reap and decision.ruling.inferred):
         return decision
-    spec, now = decision.ruling.case.spec, decision.ruling.case.now
+    case = decision.ruling.case
+    spec, now, warn_before = case.spec, case.now, case.lifetime.warn_before.length
     if state.left_out or (planned := state.records[decision.cluster.identity].planned) is None:
         why = f"the policy selects more than the {MOST_RECORDS:,} clusters that it can remember"
         return decision.held_back(Reason.CONFIRMING, why)
 
-    warned_from = planned.notified if spec.notice_required else planned.since
-    missing, warned_at = spec.confirmations - planned.confirmations, (warned_from or now) + spec.warn_before
+    warned_from = planned.notified if case.notice_required else planned.since
+    missing, warned_at = spec.confirmations - planned.confirmations, (warned_from or now) + warn_before
     if missing <= 0 and warned_from and now >= warned_at:
         return decision
 
-    reap_at = max(warned_at, planned.last_counted + spec.interval * missing)
-    if not windows.is_open(spec.windows, reap_at):
-        reap_at = windows.next_opening(spec.windows, reap_at) or reap_at
+    reap_at = windows.first_open(spec.windows, max(warned_at, planned.last_counted + spec.interval * missing))
     waits = [f"confirmed by {planned.confirmations} of {spec.confirmations} sweeps"] if missing > 0 else []
     if warned_from is None:
         waits.append("warnBefore starts once the webhook has taken a notice of it")

@@ -15,6 +15,7 @@ from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.case import open_cases
 from ray_reaper.core.evidence.facts import Facts, Unread
 from ray_reaper.core.evidence.failure import Failure
+from ray_reaper.core.forecast import with_reap_time
 from ray_reaper.core.history.lines import HistoryLine
 from ray_reaper.core.holds import NO_HOLDS, Holds
 from ray_reaper.core.rules import judge, unread_source
@@ -111,7 +112,8 @@ def make_plan(
 ) -> Plan:
     """Judge each selected cluster, then limit. A command has no context, and skips the confirmations."""
     if context is None:
-        return _limited(_judged(spec, facts, prices, holds, PolicyState()), (), "")[0]
+        plan = _limited(_judged(spec, facts, prices, holds, PolicyState()), (), "")[0]
+        return replace(plan, spared=[with_reap_time(each, confirmed=False) for each in plan.spared])
 
     last = transitions.before_judging(context.state, spec, facts, context.generation, context.paused)
     last = trial.under_spec(last, spec, facts.now)
@@ -120,6 +122,7 @@ def make_plan(
 
     state, gone = transitions.after_judging(last, plan.decisions, facts, context.under_way)
     plan = replace(plan, condemned=[limits.await_confirmation(each, state) for each in plan.condemned])
+    plan = replace(plan, spared=[with_reap_time(each, confirmed=True) for each in plan.spared])
     plan, last_served = _limited(plan, context.under_way, state.last_served)
     state = replace(state, breaker_generation=context.generation if plan.doubts.registry else None)
     if context.mode is Mode.ENFORCE:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ray_reaper.api.status import Reason, Verdict
 from ray_reaper.core import checks as fits
-from ray_reaper.core.evidence.activity import Idle
+from ray_reaper.core.evidence.activity import Connected, Idle
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
@@ -31,7 +31,7 @@ class Rule:
     reason: Reason
     check: Check
     when: str
-    needs: str = ""  # "registry", "store" or "lease", if it can fit only with one
+    needs: str = ""  # "registry", "store", "lease", "label" or "session", if it can fit only with one
     lifted_by: LiftedBy = LiftedBy.DRAIN
     unread: str = ""  # the source for want of whose answer it keeps the cluster
     needs_ray: bool = True  # if not, a command need not ask Ray about a cluster that it fits
@@ -43,6 +43,17 @@ def _keep(reason: Reason, check: Check, when: str, needs: str = "", **traits: An
 
 def _reap(reason: Reason, check: Check, when: str, needs: str = "") -> Rule:
     return Rule(Verdict.REAP, reason, check, when, needs)
+
+
+def _label_invalid(case: Case) -> str | None:
+    """Fits only if the cluster would be reaped without the label, and is not with it."""
+    if (without := case.lifetime.without_bad_label) is None:
+        return None
+    otherwise = judge(replace(case, lifetime=without))
+    as_never = judge(replace(case, lifetime=replace(case.lifetime, without_bad_label=None)))
+    if as_never.reap or not otherwise.reap:
+        return None
+    return f"it would be reaped ({otherwise.reason}), but for a label"
 
 
 # Nothing that Ray could say changes a rule with these traits.
@@ -70,6 +81,10 @@ RULES = (
     _reap(Reason.LEASE_LAPSED, fits.lease_lapsed, "its lease has lapsed, and nothing holds it", "lease"),
     _reap(Reason.RUN_FINISHED, fits.run_finished, "finished, and no age, TTL or work holds it", "registry"),
     _reap(Reason.MAX_AGE_EXCEEDED, fits.max_age_exceeded, "it is older than maxAge"),
+    _keep(Reason.LABEL_INVALID, _label_invalid, "only a ray-reaper-idle-ttl that is no duration keeps it",
+          "label", unread="label"),
+    _reap(Reason.CONNECTED_IDLE, fits.connected_idle, "a notebook has run nothing for connectedIdleTTL",
+          "session"),
     _keep(Reason.BUSY, fits.busy, "Ray is busy"),
     _keep(Reason.TOO_YOUNG, fits.finished_too_young, "finished, but unproven and under minAge", "registry"),
     _keep(Reason.WITHIN_TTL, fits.finished_within_ttl, "finished, but maxTTL has not passed", "registry"),
@@ -121,21 +136,29 @@ def _rules_for(**has: bool) -> tuple[Rule, ...]:
     return tuple(rule for rule in RULES if not rule.needs or has[rule.needs])
 
 
+def _rules_of(case: Case, has_store: bool) -> tuple[Rule, ...]:
+    return _rules_for(
+        registry=case.spec.registry is not None,
+        store=has_store,
+        lease=case.lease is not None,
+        label=case.lifetime.without_bad_label is not None,
+        session=isinstance(case.activity, Connected),
+    )
+
+
 def rules_tried(ruling: Ruling, facts: Facts) -> list[Rule]:
     """Return the rules up to the one that fits, less those that could not have."""
-    case = ruling.case
-    rules = _rules_for(registry=bool(case.spec.registry), store=bool(facts.store), lease=bool(case.lease))
+    rules = _rules_of(ruling.case, has_store=bool(facts.store))
     return list(rules[: rules.index(ruling.rule) + 1])
 
 
 def judge(case: Case) -> Ruling:
-    has_registry, has_lease = case.spec.registry is not None, case.lease is not None
-    for rule in _rules_for(registry=has_registry, store=case.store_failure is not None, lease=has_lease):
+    for rule in _rules_of(case, has_store=case.store_failure is not None):
         if (message := rule.check(case)) is not None:
-            matters = rule.verdict is Verdict.REAP or (case.spec.idle_ttl and rule.needs_ray)
+            matters = rule.verdict is Verdict.REAP or (case.lifetime.idle and rule.needs_ray)
             if matters and isinstance(case.activity, Failure) and rule.reason is not Reason.RAY_UNREACHABLE:
                 message += "; Ray gave no usable answer"
-            return Ruling(case, rule, message)
+            return Ruling(case, rule, "; ".join([message, *case.lifetime.bad_labels]))
     raise AssertionError(f"no rule fits {case.cluster.name}")
 
 
@@ -145,7 +168,8 @@ def unread_source(ruling: Ruling) -> str:
     if ruling.rule.unread or ruling.reap or not isinstance(case.activity, Failure):
         return ruling.rule.unread
     # Silence counts only where an answer could have changed the verdict, or where it stops idle time.
-    stops_the_clock = ruling.reason is Reason.RAY_UNREACHABLE and case.may_still_be_busy
+    has_clock = case.lifetime.idle is None or case.lifetime.idle.ends
+    stops_the_clock = has_clock and ruling.reason is Reason.RAY_UNREACHABLE and case.may_still_be_busy
     return "ray" if stops_the_clock or judge(replace(case, activity=Idle())).reap else ""
 
 
@@ -157,4 +181,4 @@ def needs_ray(case: Case) -> bool:
     """Return whether a caller that remembers nothing must ask Ray. It may skip what it would keep anyway."""
     if not case.cluster.may_run_ray or any(rule.check(case) for rule in _BEFORE_RAY):
         return False
-    return bool(case.spec.idle_ttl) or judge(replace(case, activity=Idle())).reap
+    return bool(case.lifetime.idle) or judge(replace(case, activity=Idle())).reap

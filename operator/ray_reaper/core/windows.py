@@ -13,6 +13,11 @@ def is_open(windows: Sequence[Window] | None, now: datetime) -> bool:
     return windows is None or any(_contains(window, now) for window in windows)
 
 
+def first_open(windows: Sequence[Window] | None, moment: datetime) -> datetime:
+    """Return the moment itself, or the next opening if no window is open then."""
+    return moment if is_open(windows, moment) else next_opening(windows, moment) or moment
+
+
 def next_opening(windows: Sequence[Window] | None, now: datetime) -> datetime | None:
     """Return the first moment after `now` at which a window opens."""
     return min(filter(None, (next(_openings(window, now), None) for window in windows or ())), default=None)

@@ -15,7 +15,7 @@ from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.runs import RegistryRows, Row
 from ray_reaper.core.rules import judge
 from ray_reaper.library.plans import ReapCandidate, candidate_of
-from ray_reaper.library.settings import DEFAULT_MIN_AGE_SECONDS, as_duration
+from ray_reaper.library.settings import DEFAULT_MIN_AGE_SECONDS, LibrarySpec, as_duration
 
 
 def classify_clusters(
@@ -63,7 +63,7 @@ def _spec(dataset: str, min_age_seconds: float) -> PolicySpec:
         "selector": {"matchAll": True},
         "minAge": as_duration(min_age_seconds),
     }
-    return PolicySpec.parse(raw)
+    return LibrarySpec.parse(raw)
 
 
 def _tidied(cluster: RayCluster, now: datetime) -> RayCluster:

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.values.text import quoted
@@ -14,6 +14,12 @@ DEFAULT_MIN_AGE_SECONDS = 1800.0
 PROJECT_ENV = "SF_PROJECT_ID"
 _DEFAULT_DATASET = "scale_forecasting"
 _DEFAULT_REGION = "us-central1"
+
+
+class LibrarySpec(PolicySpec):
+    """The library reads no policy, so nobody has agreed that a label may delete a cluster or keep it."""
+
+    obeys_labels: ClassVar[bool] = False
 
 
 class SettingsLike(Protocol):

@@ -18,6 +18,7 @@ from ray_reaper.library.background import GRACE, run_in_background
 from ray_reaper.library.plans import ReapPlan, format_reap_plan, reap_plan_of
 from ray_reaper.library.settings import (
     DEFAULT_MIN_AGE_SECONDS,
+    LibrarySpec,
     Settings,
     SettingsLike,
     as_duration,
@@ -141,7 +142,7 @@ def _spec(settings: SettingsLike | None, regions: Sequence[str] | None, min_age_
     regions = regions or [settings.region]
     names = regions.split(",") if isinstance(regions, str) else list(regions)
     raw = {"project": settings.project_id, "regions": names, "registry": registry}
-    return PolicySpec.parse(raw | {"minAge": as_duration(min_age_seconds)}, path="settings")
+    return LibrarySpec.parse(raw | {"minAge": as_duration(min_age_seconds)}, path="settings")
 
 
 def _complete(plan: Plan) -> Plan:

@@ -98,7 +98,7 @@ class Documents:
             )
             if reports := [(each.state.records[identity].seen, each.origin) for each in documents]:
                 together = reduce(merged, (report for report, _ in reports))
-                witness = next(origin for report, origin in reports if report.last_used == together.last_used)
+                _, witness = max(reports, key=lambda r: (r[0].last_used == together.last_used, r[0].in_use))
                 seen[identity] = together, witness
         return Peers(seen, *self._binding)
 

@@ -13,7 +13,7 @@ from ray_reaper.api.values.times import format_time
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.cost.estimate import dollars
 from ray_reaper.core.decision import Result
-from ray_reaper.core.evidence.activity import Busy
+from ray_reaper.core.evidence.activity import Busy, Connected
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.runs import Row
 from ray_reaper.core.history.lines import deleted_line
@@ -93,7 +93,9 @@ def evidence_of(ruling: Ruling) -> dict[str, Any]:
         evidence["runId"] = case.run_id
         evidence["headers"] = [_row(row) for row in case.runs.headers[:_MOST_ROWS]]
         evidence["jobs"] = [_row(row) for row in case.runs.jobs[:_MOST_ROWS]]
-    if isinstance(case.activity, Busy):
+    if isinstance(case.activity, Connected):
+        evidence["ray"] = {"busy": case.activity.work[:_MOST_ROWS], "unusedSince": _time(case.unused_since)}
+    elif isinstance(case.activity, Busy):
         evidence["ray"] = {"busy": case.activity.work[:_MOST_ROWS]}
     elif isinstance(case.activity, Failure):
         evidence["ray"] = {"error": case.activity.cause}

@@ -157,7 +157,7 @@ def _of_plan(result: SweepResult, plan: Plan, now: datetime) -> Observations:
     if plan.spec.notify is None:
         observed[NOTIFIED] = None
     elif result.notice:
-        observed[NOTIFIED] = _notice(result, plan)
+        observed[NOTIFIED] = _notice(result)
     return observed
 
 
@@ -272,11 +272,11 @@ def _deletes(result: SweepResult, now: datetime) -> Observation:
     return Observation("False", Outcome.STILL_BILLING if billing else "NotStarted", ". ".join(parts))
 
 
-def _notice(result: SweepResult, plan: Plan) -> Observation:
+def _notice(result: SweepResult) -> Observation:
     if not isinstance(result.notice, Failure):
         return Observation("True", "Delivered", "the last notice was delivered")
     message = f"{result.notice}. It is sent again at each sweep"
-    if plan.spec.notice_required and (unwarned := [d for d in result.unannounced if d.ruling.inferred]):
+    if unwarned := [d for d in result.unannounced if d.ruling.inferred and d.ruling.case.notice_required]:
         names = some_of([name_of(decision.cluster) for decision in unwarned])
         message += f", and until then warnBefore does not start for {names}"
     return Observation("False", "NotifyFailed", message)

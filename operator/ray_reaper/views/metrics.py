@@ -32,6 +32,8 @@ def gauges_of(result: SweepResult, status: PolicyStatus, now: datetime) -> Itera
     yield "still_billing", {}, summary.still_billing
     yield "not_started", {}, len(not_started(result, now))
     yield "wasted_dollars_per_hour", {}, float(summary.wasted_per_hour) if summary.wasted_per_hour else None
+    yield "unused_clusters", {}, summary.unused
+    yield "unused_dollars_per_hour", {}, float(summary.unused_per_hour) if summary.unused_per_hour else None
     yield "unmanaged_clusters", {}, summary.unmanaged
     yield "unmanaged_dollars_per_hour", {}, total_cost(map(cost_of, plan.unmanaged))
     yield "unjudged_clusters", {}, summary.unjudged

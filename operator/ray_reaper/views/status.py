@@ -13,6 +13,7 @@ from ray_reaper.core.cost.estimate import dollars, total_cost
 from ray_reaper.core.cost.prices import built_in_prices
 from ray_reaper.core.decision import Decision, Result, entry_for
 from ray_reaper.core.evidence.facts import Unread
+from ray_reaper.core.forecast import forecast_of
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.scope.fairness import in_turns
 from ray_reaper.core.state.record import cluster_of
@@ -55,7 +56,9 @@ def status_of(result: SweepResult, last: PolicyStatus, now: datetime) -> PolicyS
     elif halt := result.halt:
         line = "suspended" if halt.reason == SUSPENDED else "the last sweep failed"
         line = f"stalled: {one_line(halt.message, 120)}" if halt.stalled else line
-        summary = (summary or Summary()).model_copy(update={"plan": line})
+        summary = (summary or Summary()).model_copy(
+            update={"plan": line, "next_reap_at": None, "next_reap_count": None}
+        )
     if summary or state.reaped_total:
         fields["summary"] = (summary or Summary()).model_copy(update={"reaped_total": state.reaped_total})
     return last.model_copy(update=fields)
@@ -130,6 +133,7 @@ def _summary_and_entries(result: SweepResult, plan: Plan) -> tuple[Summary, list
         skipped=len(coverage.skipped),
         wasted_per_hour=dollars(total_cost(d.hourly_cost for d in decisions if d.ruling.reap)),
         plan=line,
+        **forecast_of(decisions),
     )
     return summary, [shown[place] for place in sorted(shown)]
 

@@ -23,25 +23,29 @@ PATTERN = rf"^(0|({_PART})+)$"
 MAX_LENGTH = 32
 FORMS = "write a number with its unit, such as 90s, 30m, 1h30m or 2d"
 # Far enough from the end of the calendar that adding one to any real time cannot overflow.
-_LONGEST = timedelta(days=36_500)
+LONGEST = timedelta(days=36_500)
+# Longer than the whole calendar, so that no age reaches it. It cannot be added to a time.
+NEVER = timedelta(days=4_000_000)
 
 
-def parse_duration(value: object) -> timedelta:
+def parse_duration(value: object, forms: str = FORMS) -> timedelta:
     value = trimmed(value)
     if type(value) is int and value == 0:
         return timedelta(0)
     if not isinstance(value, str) or len(value) > MAX_LENGTH or not re.fullmatch(PATTERN, value):
-        raise ValueError(f"{quoted(value)} is not a duration: {FORMS}")
+        raise ValueError(f"{quoted(value)} is not a duration: {forms}")
     nanoseconds = sum(Fraction(number) * _NANOSECONDS[unit] for number, unit in re.findall(_PART, value))
     # Rounded up, so that nothing positive becomes the zero that turns a field off.
     microseconds = math.ceil(Fraction(nanoseconds) / 1000)
-    if microseconds > _LONGEST // timedelta(microseconds=1):
-        raise ValueError(f"{quoted(value)} is over 100 years: write at most {_LONGEST.days}d")
+    if microseconds > LONGEST // timedelta(microseconds=1):
+        raise ValueError(f"{quoted(value)} is over 100 years: write at most {LONGEST.days}d")
     return timedelta(microseconds=microseconds)
 
 
 def format_duration(duration: timedelta) -> str:
     """Return the two largest units, such as `2d3h` or `12m`, rounded down."""
+    if duration == NEVER:
+        return "never"
     seconds = int(duration.total_seconds())
     if seconds < 1:
         milliseconds = duration // timedelta(milliseconds=1)

@@ -18,6 +18,8 @@ _IS_DURATION = rule(
     f"type(self) == int ? self == 0 : {matches(durations.PATTERN)}", f"not a duration: {durations.FORMS}"
 )
 _POSITIVE = "must be more than zero, such as 30m; leave the field out for its default"
+_TTL_FORMS = f"{durations.FORMS}, or never"
+_POSITIVE_OR_NEVER = "must be more than zero, such as 30m, or never"
 _AT_LEAST_A_SECOND = "must be at least 1s, or 0 to turn the policy off"
 # CEL's duration() knows no d or w, so a rule that calls it leaves those to the model.
 GO_DURATION = "^(0|([0-9.]+(ns|us|ms|s|m|h))+)$"
@@ -26,6 +28,14 @@ GO_DURATION = "^(0|([0-9.]+(ns|us|ms|s|m|h))+)$"
 def _parse_positive(value: object) -> timedelta:
     if not (duration := durations.parse_duration(value)):
         raise ValueError(_POSITIVE)
+    return duration
+
+
+def parse_ttl(value: object) -> timedelta:
+    if trimmed(value) == "never":
+        return durations.NEVER
+    if not (duration := durations.parse_duration(value, _TTL_FORMS)):
+        raise ValueError(_POSITIVE_OR_NEVER)
     return duration
 
 
@@ -48,6 +58,12 @@ _IS_INTERVAL = rule(
 Duration = Annotated[timedelta, _duration(durations.parse_duration)]
 PositiveDuration = Annotated[timedelta, _duration(_parse_positive, _IS_POSITIVE)]
 Interval = Annotated[timedelta, _duration(_parse_interval, _IS_INTERVAL)]
+_IS_TTL = rule(
+    f"type(self) == int ? self == 0 : {matches(f'^never$|{durations.PATTERN}')}",
+    f"not a duration: {_TTL_FORMS}",
+)
+_IS_NOT_ZERO = rule(f"type(self) == int ? self != 0 : {matches('[1-9]|never')}", _POSITIVE_OR_NEVER)
+TTL = Annotated[timedelta, Parsed(parse_ttl, int_or_string(durations.MAX_LENGTH, _IS_TTL, _IS_NOT_ZERO))]
 
 # These stand between backticks in SQL, where no parameter can.
 Dataset = Annotated[
@@ -105,6 +121,14 @@ NameGlob = Annotated[
         "write the short name, or a glob such as sf-ray-demo-*",
         _as_clusters_are_named,
     ),
+]
+OverrideName = Annotated[
+    str, text("a name", "^[A-Za-z0-9][A-Za-z0-9._-]*$", 63, "write one such as big-gpus")
+]
+_ACCELERATOR_FORMS = "write a type such as NVIDIA_TESLA_T4, or a glob such as NVIDIA_H100* or *H100*"
+# A bare H100 would match nothing, and not say so.
+AcceleratorGlob = Annotated[
+    str, text("an accelerator", "^([*?]|[A-Z]+[*?_])[A-Z0-9_*?]*$", 63, _ACCELERATOR_FORMS)
 ]
 Remark = Annotated[StrictStr, Field(max_length=256), BeforeValidator(trimmed)]
 _FORMAT = text("a format", "^(slack|json)$", 16, "write slack or json")

@@ -57,6 +57,13 @@ _EXCLUSION_FORMS = "write an id, a number, folders/412398765, or a glob such as 
 Exclusion = Annotated[
     str, _name_or_number("a project or a folder", _EXCLUSION_PATTERN, _EXCLUSION_FORMS, str.lower)
 ]
+_PROJECT_GLOB = _EXCLUSION_PATTERN.replace("(folders/)?", "")
+ProjectGlob = Annotated[
+    str,
+    _name_or_number(
+        "a project", _PROJECT_GLOB, "write an id, a number, or a glob such as ml-dev-*", str.lower
+    ),
+]
 
 # A region becomes part of a host name, so nothing but this shape gets through.
 _REGION_NAME = "[A-Za-z]+-[A-Za-z]+[0-9]+"

@@ -11,6 +11,7 @@ from ray_reaper.cli.output.problems import Problem
 from ray_reaper.core.cost.estimate import dollars, total_cost
 from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.facts import Coverage
+from ray_reaper.core.forecast import forecast_of
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.rules import unread_source
 
@@ -56,6 +57,7 @@ def summary_of(
         reaped_total=reaped,
         wasted_per_hour=dollars(total_cost(d.hourly_cost for d in decisions if d.ruling.reap)),
         plan="; ".join(part for part in parts if isinstance(part, str)) or "no selected clusters",
+        **forecast_of(decisions),
     )
     paused = {"paused": plan.facts.store_pause} if plan.facts.store_pause else {}
     return summary.to_json() | coverage_counts(plan.facts.coverage) | paused | changes

@@ -21,7 +21,7 @@ from ray_reaper.views.causes import shared_failures
 
 _MOST_LINES = 10
 # Any other source is a region.
-SERVICES = ("projects", "registry", "ray", "store")
+SERVICES = ("projects", "registry", "ray", "store", "label")
 NO_PROJECTS = Failure("the scope has no project", "check its numbers, matchLabels and exclude")
 ALL_SKIPPED = Failure(
     "no location was read: in each, the Vertex AI API is off or the region is not allowed",
@@ -125,6 +125,8 @@ def _cause(decision: Decision, source: str, plan: Plan) -> str:
     case = decision.ruling.case
     if source == "ray":
         return str(case.activity)
+    if source == "label":
+        return "; ".join(case.lifetime.bad_labels)
     if case.lease is None:
         return decision.message
     # Without the lease's id, so that a thousand leases which fail alike are one problem.

@@ -10,7 +10,7 @@ from ray_reaper.cli.output import terminal
 from ray_reaper.controller.cron import PolicyReport
 from ray_reaper.views import conditions
 
-_MOST_LEASES = 5
+_MOST_NAMED = 5
 _EXITS = {"InvalidSpec": Exit.USAGE, Reason.TOO_MANY_UNKNOWN: Exit.REFUSED}
 
 
@@ -54,15 +54,15 @@ def findings_of(report: PolicyReport) -> Iterator[tuple[Exit, str]]:
             yield Exit.UNREAD, failing[kind].message
     if result.plan and status.summary and (unjudged := status.summary.unjudged):
         # Cron mails only standard error, so the cause must be here as well as in the plan.
-        leased = [entry for entry in status.plan if entry.reason is Reason.LEASE_UNKNOWN]
-        for entry in leased[:_MOST_LEASES]:
+        named = [each for each in status.plan if each.reason in (Reason.LEASE_UNKNOWN, Reason.LABEL_INVALID)]
+        for entry in named[:_MOST_NAMED]:
             yield (
                 Exit.UNREAD,
                 f"{entry.name} ({entry.project}, {entry.region}) could not be judged: {entry.message}",
             )
-        if others := unjudged - len(leased[:_MOST_LEASES]):
-            probes = failing.get(conditions.IDLE_PROBE) if unjudged > len(leased) else None
-            count = counted(others, "other cluster" if leased else "cluster")
+        if others := unjudged - len(named[:_MOST_NAMED]):
+            probes = failing.get(conditions.IDLE_PROBE) if unjudged > len(named) else None
+            count = counted(others, "other cluster" if named else "cluster")
             yield Exit.UNREAD, f"{count} could not be judged" + (f": {probes.message}" if probes else "")
     if conditions.PAUSED in found and not report.problems:
         yield Exit.DONE, found[conditions.PAUSED].message

@@ -18,6 +18,8 @@ _MEANINGS = {
     "still_billing": "Clusters whose delete failed or is overdue.",
     "not_started": "Clusters that have been due for deleteTimeout with no delete sent.",
     "wasted_dollars_per_hour": "Estimated cost of all that the rules would reap.",
+    "unused_clusters": "Selected clusters that are idle or connected.",
+    "unused_dollars_per_hour": "Estimated cost of the unused clusters.",
     "unjudged_clusters": "Clusters kept only because something could not be read.",
     "unjudged_dollars_per_hour": "Estimated cost of the unjudged clusters.",
     "condition_failing": "1 for each condition that is False.",

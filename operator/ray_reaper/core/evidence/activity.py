@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from ray_reaper.core.evidence.failure import Failure
 
@@ -56,3 +57,9 @@ class Silent(Failure):
 
 # Any Failure that is not Unclear counts as silence.
 Activity = Busy | Idle | Failure
+
+
+def word_for(activity: Activity | None) -> Literal["busy", "connected", "idle", "unknown"]:
+    if isinstance(activity, Busy):
+        return "connected" if isinstance(activity, Connected) else "busy"
+    return "idle" if isinstance(activity, Idle) else "unknown"

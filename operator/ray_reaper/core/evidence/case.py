@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.core.cluster import RayCluster, run_id_of, why_unselected
-from ray_reaper.core.evidence.activity import Activity, Busy, Idle, Silent, Unclear
+from ray_reaper.core.evidence.activity import Activity, Busy, Connected, Idle, Silent, Unclear
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.lease import LeaseReading, Outage, Standing, read_lease
@@ -20,6 +20,7 @@ from ray_reaper.core.holds import (
     own_holds,
     protection_of,
 )
+from ray_reaper.core.lifetime import Lifetime, lifetime_of
 from ray_reaper.core.scope.reach import Places, Reach
 from ray_reaper.core.state.document import PolicyState
 from ray_reaper.core.state.record import Record, Seen, latest, merged, observed
@@ -32,6 +33,7 @@ _ROW_AFTER_LAST_RENEWAL = timedelta(minutes=2)
 class Case:
     cluster: RayCluster
     spec: PolicySpec
+    lifetime: Lifetime  # which rules read in place of the spec's durations
     now: datetime
     protection: str | None
     run_id: str | None
@@ -61,7 +63,14 @@ class Case:
 
     @property
     def past_max_age(self) -> bool:
-        return (age := self.age) is not None and self.spec.max_age is not None and age > self.spec.max_age
+        return (age := self.age) is not None and age > self.lifetime.max_age.length
+
+    @property
+    def notice_required(self) -> bool:
+        """Whether warnBefore starts only once a notice has been delivered."""
+        if (notify := self.spec.notify) is None:
+            return False
+        return bool(self.lifetime.warn_before.length) if notify.required is None else notify.required
 
     @property
     def owner(self) -> str:
@@ -92,7 +101,7 @@ class Case:
     @property
     def may_still_be_busy(self) -> bool:
         """Whether Ray had work when it last answered. Silence since then does not take that back."""
-        unanswered = self.seen.activity == "busy" and not isinstance(self.activity, Idle)
+        unanswered = self.seen.in_use and not isinstance(self.activity, Idle)
         return unanswered and self.cluster.state != "ERROR"
 
     @property
@@ -107,10 +116,15 @@ class Case:
         return isinstance(self.activity, Failure) and not lasting
 
     @property
-    def idle_since(self) -> datetime | None:
-        if not isinstance(self.activity, Idle):
+    def unused_since(self) -> datetime | None:
+        """None unless Ray says idle or connected."""
+        if not isinstance(self.activity, Idle | Connected):
             return None
         return latest(self.seen.last_used, self.cluster.start_time, self.cluster.create_time)
+
+    @property
+    def idle_since(self) -> datetime | None:
+        return self.unused_since if isinstance(self.activity, Idle) else None
 
 
 def open_cases(
@@ -138,6 +152,7 @@ def open_cases(
         yield Case(
             cluster=cluster,
             spec=spec,
+            lifetime=lifetime_of(cluster, spec),
             now=now,
             protection=protection_of(cluster, binding, in_force, now),
             run_id=run_id,
@@ -167,14 +182,18 @@ def _observe(
     last = merged(own, theirs) if theirs else own
 
     activity, signs = facts.activity.get(cluster.identity), list(runs.signs if runs else ())
-    if last.activity == "busy":
+    if last.activity == "busy" or (last.activity == "connected" and isinstance(activity, Idle)):
         # It may have gone on working through the sweeps that did not see it.
         signs += [state.last_sweep] if record and state.last_sweep else []
         # While a slow sweep waits for other dashboards, another look can hear from this one.
         if isinstance(activity, Idle) and last.answered_at and asked_at < last.answered_at <= facts.now:
             activity = Unclear("its answer that it is idle may be older than one that showed work")
     seen = observed(last, cluster, activity, signs, asked_at, facts.now)
-    is_theirs = seen.last_used == last.last_used != own.last_used or seen.activity == "busy" != own.activity
+    if isinstance(activity, Connected) and seen.activity == "busy":
+        doubt = "and has run tasks at times that Ray does not give"
+        activity = Busy((f"{activity.work[0]}, {doubt}", *activity.work[1:]), activity.omitted)
+    unanswered = not isinstance(activity, Busy) and seen.in_use and not own.in_use
+    is_theirs = seen.last_used == last.last_used != own.last_used or unanswered
     return activity, seen, origin if is_theirs else None
 
 

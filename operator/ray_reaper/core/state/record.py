@@ -11,7 +11,7 @@ from pydantic import AwareDatetime
 
 from ray_reaper.api.status import Reason
 from ray_reaper.core.cluster import Identity, RayCluster
-from ray_reaper.core.evidence.activity import Activity, Busy, Idle
+from ray_reaper.core.evidence.activity import Activity, Busy, Connected, Idle
 
 _Time = AwareDatetime | None
 
@@ -21,10 +21,16 @@ class Seen(NamedTuple):
 
     listed_at: _Time = None
     pool_sizes: tuple[int, ...] = ()
-    activity: Literal["busy", "idle"] | None = None  # Ray's last usable answer
+    activity: Literal["busy", "connected", "idle"] | None = None  # Ray's last usable answer
     answered_at: _Time = None
-    last_used: _Time = None  # the latest sign of life
+    last_used: _Time = None  # the latest sign of life. An open session is none, but its end is
     future_sign: _Time = None  # a sign of life that a wrong clock put in the future, already counted
+    task_count: int | None = None  # of the sessions, when Ray last said connected
+
+    @property
+    def in_use(self) -> bool:
+        """Whether Ray had work or a session when it last answered."""
+        return self.activity in ("busy", "connected")
 
 
 class Planned(NamedTuple):
@@ -99,14 +105,17 @@ def latest(*moments: datetime | None) -> datetime | None:
 
 
 def merged(one: Seen, other: Seen) -> Seen:
-    """Return what two observers know between them. Of two answers given at one time, busy wins."""
+    """Return what two observers know between them. Of two answers given at one time, the busier wins."""
     listing = other if _is_later(other.listed_at, one.listed_at) else one
-    tie = other.answered_at == one.answered_at and other.activity == "busy"
-    answer = other if tie or _is_later(other.answered_at, one.answered_at) else one
+    tie = other.answered_at == one.answered_at and other.in_use and one.activity != "busy"
+    earlier, answer = (one, other) if tie or _is_later(other.answered_at, one.answered_at) else (other, one)
+    session_end = (
+        earlier.answered_at if (earlier.activity, answer.activity) == ("connected", "idle") else None
+    )
     return answer._replace(
         listed_at=listing.listed_at,
         pool_sizes=listing.pool_sizes,
-        last_used=latest(one.last_used, other.last_used),
+        last_used=latest(one.last_used, other.last_used, session_end),
         future_sign=latest(one.future_sign, other.future_sign),
     )
 
@@ -124,11 +133,18 @@ def observed(
     grew = any(size > earlier for size, earlier in zip(sizes, last.pool_sizes, strict=False))
     seen, moments = last._replace(listed_at=now, pool_sizes=sizes), [*signs]
     # Each answer gets the time that keeps the cluster longest: busy the latest, and idle the earliest.
-    if isinstance(activity, Busy):
+    if isinstance(activity, Connected):
+        is_told = activity.last_task_end_known or last.task_count is not None
+        word: Literal["busy", "connected"] = "connected" if is_told else "busy"
+        seen = seen._replace(activity=word, answered_at=now, task_count=activity.task_count)
+        moments += [activity.last_use, activity.future_end, now if _ran_untimed(last, activity) else None]
+    elif isinstance(activity, Busy):
         seen = seen._replace(activity="busy", answered_at=now)
     elif isinstance(activity, Idle):
         seen = seen._replace(activity="idle", answered_at=asked_at)
-        moments += [activity.last_end, activity.future_end]
+        # Ray may have lost the session's end, so it counts as open until the last look.
+        session_end = last.listed_at if last.activity == "connected" else None
+        moments += [activity.last_end, activity.future_end, session_end]
 
     future = latest(last.future_sign, *(moment for moment in moments if moment and moment > now))
     past = (moment for moment in moments if moment and moment <= now)
@@ -136,6 +152,16 @@ def observed(
     alive = seen.activity == "busy" or grew or cluster.state == "REBOOTING" or future != last.future_sign
     last_used = now if alive else latest(last.last_used and min(last.last_used, now), *past)
     return seen._replace(last_used=last_used, future_sign=future)
+
+
+def _ran_untimed(last: Seen, answer: Connected) -> bool:
+    """Return whether a task may have run since the last answer, at a time that Ray does not give."""
+    has_news = _is_later(answer.last_use, last.answered_at)
+    count_changed = last.task_count not in (None, answer.task_count)
+    if answer.last_task_end_known:
+        return count_changed and not has_news
+    # A new session can come to the same count as the one before it.
+    return count_changed or has_news
 
 
 def _is_later(one: datetime | None, other: datetime | None) -> bool:

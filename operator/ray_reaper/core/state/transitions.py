@@ -153,7 +153,7 @@ def _updated(decision: Decision, under_way: Collection[Identity]) -> Record:
 def _counted(last: Planned | None, ruling: Ruling) -> Planned:
     case, now = ruling.case, ruling.case.now
     # A keep, or a use, may have come and gone between two sweeps.
-    used = case.seen.last_used if ruling.reason is Reason.IDLE else None
+    used = case.seen.last_used if ruling.reason in (Reason.IDLE, Reason.CONNECTED_IDLE) else None
     reprieve = latest(case.keep.until if case.keep else None, used)
     if last is None or last.reason is not ruling.reason or (reprieve and reprieve > last.since):
         return Planned(ruling.reason, now, int(ruling.inferred), now)

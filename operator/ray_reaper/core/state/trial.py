@@ -11,7 +11,7 @@ from ray_reaper.core import sentences
 from ray_reaper.core.cluster import Identity
 from ray_reaper.core.cost.estimate import dollars
 from ray_reaper.core.decision import Decision, entry_for
-from ray_reaper.core.evidence.activity import Busy, Idle
+from ray_reaper.core.evidence.activity import Busy, Connected, Idle
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.runs import CLOCK_SLACK
 from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, event_line
@@ -155,7 +155,14 @@ def _use(watch: Watch, case: Case) -> str | None:
     lease = case.lease
     if lease and lease.last_write and (lease.renewed or lease.last_write > watch.since + CLOCK_SLACK):
         return lease.sentence
+    since, last = watch.since, case.record.seen
+    if watch.reason is Reason.CONNECTED_IDLE:
+        # The session that it would have ended is no use, and nor is that session's own end.
+        if isinstance(case.activity, Connected):
+            used = case.seen.last_used
+            return f"a notebook used it at {format_time(used)}" if used and used > since else None
+        since = case.now if last.activity == "connected" else max(since, last.answered_at or since)
     if isinstance(case.activity, Busy):
         return f"Ray is busy: {case.activity.summary()}"
     end = case.activity.last_end if isinstance(case.activity, Idle) else None
-    return f"a job or an actor ended at {format_time(end)}" if end and end > watch.since else None
+    return f"a job or an actor ended at {format_time(end)}" if end and end > since else None

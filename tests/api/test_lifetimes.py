@@ -1,0 +1,82 @@
+"""The model and the real API server agree on lifetimes, and say what to write."""
+
+import json
+
+import pytest
+
+from ray_reaper.api.crd import build_crds
+from ray_reaper.api.policy import PolicySpec
+from ray_reaper.api.section import PolicyError
+from tests.support.scene import NO_REGISTRY, raw_spec
+
+
+def override(**fields):
+    return {"name": "big", "match": {"minHourlyCost": 20}, "idleTTL": "30m"} | fields
+
+
+def matching(**match):
+    return {"overrides": [override(match=match)]}
+
+
+FULL = {
+    "labels": {f"key-{n}": "v" * 63 for n in range(64)},
+    "accelerators": ["NVIDIA_H100*", "*L4"] * 16,
+    "projects": ["ml-dev-*", 1234] * 50,
+    "minHourlyCost": 0.5,
+}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"idleTTL": "never", "connectedIdleTTL": "never\n", "maxAge": "never"},
+        {"idleTTL": "8h", "connectedIdleTTL": "1d"},
+        {"overrides": [override(connectedIdleTTL="2h", maxAge="never", warnBefore=0)]},
+        {"idleTTL": "1h", "overrides": []},
+        {"overrides": [override(name=f"o{n}", match=FULL, maxAge="9h", warnBefore="1h") for n in range(32)]},
+    ],
+)
+def test_both_take(submit, fields):
+    raw = raw_spec(**NO_REGISTRY, **fields)
+    assert PolicySpec.parse(submit(raw)) == PolicySpec.parse(raw)
+
+
+@pytest.mark.parametrize(
+    ("fields", "advice"),
+    [
+        ({"idleTTL": "forever"}, "2d, or never"),
+        ({"idleTTL": 0}, "such as 30m, or never"),
+        ({"connectedIdleTTL": "2h"}, "such as idleTTL: 4h"),
+        (
+            {"overrides": [{"name": "a", "match": {"projects": ["a"]}, "connectedIdleTTL": "2h"}]},
+            "idleTTL: 4h",
+        ),
+        ({"overrides": [override(maxAge="1m")]}, "30d for a month"),
+        ({"overrides": [override(warnBefore="never")]}, "1h30m or 2d"),
+        ({"overrides": [override(idleTTL=None)]}, "blank"),
+        ({"overrides": [override(), override()]}, "a name of its own"),
+        ({"overrides": [override(name="label")]}, "such as big-gpus"),
+        ({"overrides": [override(name=f"o{n}") for n in range(33)]}, "at most 32"),
+        (matching(), "{minHourlyCost: 20}"),
+        (matching(accelerators=["H100"]), "NVIDIA_H100*"),
+        (matching(labels={"team": "Vision"}), "lower-case"),
+        (matching(labels=None, minHourlyCost=1), "blank"),
+        (matching(projects=["ml-.*"]), "projects[0]"),
+    ],
+)
+def test_both_refuse_with_a_form_that_works(submit, control_plane, fields, advice):
+    raw = raw_spec(**fields)
+    with pytest.raises(PolicyError) as refusal:
+        PolicySpec.parse(raw)
+    assert advice in str(refusal.value)
+    body = {"apiVersion": "schema.test/v1alpha1", "kind": "RayReapPolicy", "metadata": {"name": "a"}}
+    manifest = json.dumps(body | {"spec": raw})
+    assert (
+        advice
+        in control_plane.kubectl("create", "--dry-run=server", "-f", "-", stdin=manifest, check=False).stderr
+    )
+
+
+def test_no_column_shows_a_future_time_as_a_date():
+    columns = build_crds()[0]["spec"]["versions"][0]["additionalPrinterColumns"]
+    assert [column["name"] for column in columns if column["type"] == "date"] == ["Last-Sweep"]
