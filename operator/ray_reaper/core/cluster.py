@@ -35,6 +35,10 @@ class Pool(NamedTuple):
     def size(self) -> int:
         return max(self.replicas, self.reported)
 
+    @property
+    def size_is_unknown(self) -> bool:
+        return self.autoscaled and not self.reported
+
 
 @dataclass(frozen=True, slots=True)
 class RayCluster:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ray_reaper.api.values.text import counted, one_line
 from ray_reaper.core.cluster import Identity, RayCluster
-from ray_reaper.core.cost.estimate import describe_cost
+from ray_reaper.core.cost.estimate import cost_basis, describe_cost
 from ray_reaper.core.decision import Decision, Result
 from ray_reaper.core.plan import Plan
 from ray_reaper.library.settings import DEFAULT_MIN_AGE_SECONDS
@@ -14,6 +14,7 @@ DELETE_HEADING = "will DELETE"
 KEEP_HEADING = "leaving alone"
 _LONGEST_SENTENCE = 4000
 _MOST_REGIONS = 20  # more than this are counted, not named
+_Prices = Mapping[str, float] | None  # a policy's
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class ReapCandidate:
     hourly_cost: float | None = None  # US dollars, estimated
     outcome: str | None = None  # Reaped, AlreadyGone, Replaced, Spared or StillBilling
     outcome_detail: str = ""
+    cost_basis: str | None = None  # why the cost is no list price: estimated, otherRegion or minimum
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ def candidate_of(decision: Decision, result: Result | None = None) -> ReapCandid
         hourly_cost=decision.hourly_cost,
         outcome=result.outcome.value if result else None,
         outcome_detail=result.detail if result else "",
+        cost_basis=cost_basis([decision.cluster], case.spec.prices),
     )
 
 
@@ -101,16 +104,18 @@ def header_lines(plan: ReapPlan) -> Iterator[str]:
     yield f"age floor: {plan.min_age_seconds:.10g}s"
 
 
-def verdict_lines(plan: ReapPlan, place: Callable[[RayCluster], str]) -> Iterator[str]:
+def verdict_lines(
+    plan: ReapPlan, place: Callable[[RayCluster], str], prices: _Prices = None
+) -> Iterator[str]:
     if plan.candidates:
-        yield from _section(DELETE_HEADING, plan.reapable, place)
-        yield from _section(KEEP_HEADING, plan.kept, place)
+        yield from _section(DELETE_HEADING, plan.reapable, place, prices)
+        yield from _section(KEEP_HEADING, plan.kept, place, prices)
     elif not plan.unmanaged:
         yield from ("", "no Ray clusters found to judge")
 
 
 def _section(
-    heading: str, candidates: Sequence[ReapCandidate], place: Callable[[RayCluster], str]
+    heading: str, candidates: Sequence[ReapCandidate], place: Callable[[RayCluster], str], prices: _Prices
 ) -> Iterator[str]:
     yield ""
     yield f"{heading} ({len(candidates)}):"
@@ -119,7 +124,7 @@ def _section(
         facts = [cluster.name, place(cluster), cluster.state]
         # A caller's own cluster class need not have pools.
         if getattr(cluster, "pools", ()):
-            facts.append(describe_cost(cluster, candidate.hourly_cost))
+            facts.append(describe_cost(cluster, candidate.hourly_cost, prices))
         yield "  " + "  ".join(map(one_line, facts))
         yield _labelled(candidate.reason_code, candidate.reason)
         if candidate.outcome:

@@ -29,8 +29,9 @@ _RAYS_AT_ONCE = 32
 @where_options(every_project)
 @policy_options
 @click.option("--idle", is_flag=True, help="Ask Ray on each cluster whether it is idle, and since when.")
+@click.option("--all-resources", is_flag=True, help="List the persistent resources without Ray too.")
 @output_option("csv")
-def command(flags: Flags, idle: bool, output: str) -> None:
+def command(flags: Flags, idle: bool, all_resources: bool, output: str) -> None:
     """List every Ray cluster, selected or not, dearest first.
 
     It needs no policy and no registry, and changes nothing.
@@ -48,25 +49,32 @@ def command(flags: Flags, idle: bool, output: str) -> None:
 
     # No registry and no store is read, so an emulator cannot be mixed with a real service.
     facts = session.run(Endpoints.from_environment(), survey)
-    fleet = Fleet(spec, facts)
+    fleet = Fleet(spec, facts, all_resources)
     errors = problems.of_listing(facts) + problems.by_cause(
         ("ray", cluster, str(answer))
         for cluster in fleet.clusters
         if isinstance(answer := facts.activity.get(cluster.identity), Failure)
     )
     if output == "json":
-        document.say_document(fleet.summary(), map(fleet.entry, fleet.clusters), errors)
+        document.say_document(fleet.summary(), map(fleet.entry, fleet.listed), errors)
     elif output == "csv":
         terminal.say_csv(fleet.as_csv())
-    elif fleet.clusters:
-        terminal.say(fleet.as_text())
-        if flags.policy is None:
-            terminal.say(starter_policy(fleet.clusters, spec))
-    elif problems.any_was_read(facts):
-        terminal.say(f"no Ray clusters found in {describe_search(spec, facts)}")
+    else:
+        _say_text(fleet, flags)
     problems.warn_of(spec, facts)
     problems.complain_of(errors)
     leave(Exit.UNREAD if errors else Exit.DONE)
+
+
+def _say_text(fleet: Fleet, flags: Flags) -> None:
+    if fleet.clusters:
+        terminal.say(fleet.as_text())
+    elif problems.any_was_read(fleet.facts):
+        terminal.say(f"no Ray clusters found in {describe_search(fleet.spec, fleet.facts)}")
+    if fleet.without_ray:
+        terminal.say(fleet.text_without_ray())
+    if fleet.clusters and flags.policy is None:
+        terminal.say(starter_policy(fleet.clusters, fleet.spec))
 
 
 async def _with_activity(cloud: Cloud, facts: Facts) -> Facts:

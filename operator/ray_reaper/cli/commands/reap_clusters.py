@@ -133,7 +133,7 @@ def _plan_lines(plan: Plan, target: Target) -> Iterator[str]:
     else:
         yield f"project: {spec.project}"
         yield from header_lines(reap_plan)
-    for line in verdict_lines(reap_plan, lambda cluster: place_of(cluster, spec)):
+    for line in verdict_lines(reap_plan, lambda cluster: place_of(cluster, spec), spec.prices):
         yield terminal.bold(line) if line.startswith((DELETE_HEADING, KEEP_HEADING)) else line
     if plan.unmanaged:
         yield from ("", terminal.safe(_describe_unselected(plan, target)))

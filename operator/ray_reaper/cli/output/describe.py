@@ -13,7 +13,7 @@ from ray_reaper.cli.output import terminal
 from ray_reaper.cli.target import DEFAULTS_IN_USE, Target
 from ray_reaper.core import sentences
 from ray_reaper.core.cluster import RayCluster
-from ray_reaper.core.cost.estimate import describe_cost, dollars, hourly_cost
+from ray_reaper.core.cost.estimate import cost_basis, describe_cost, dollars, hourly_cost
 from ray_reaper.core.cost.prices import built_in_prices
 from ray_reaper.core.evidence.activity import Activity, Busy
 from ray_reaper.core.evidence.case import Case
@@ -78,6 +78,7 @@ def plain_entry(cluster: RayCluster, spec: PolicySpec) -> dict[str, Any]:
         "state": cluster.state,
         "createTime": cluster.create_time and format_time(cluster.create_time),
         "hourlyCost": dollars(cost_of(cluster, spec)),
+        "costBasis": cost_basis([cluster], spec.prices),
     }
     return {key: value for key, value in entry.items() if value is not None}
 

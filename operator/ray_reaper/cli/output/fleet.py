@@ -1,7 +1,7 @@
 """The clusters that `list` found, as a table, JSON and CSV."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -15,7 +15,13 @@ from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.describe import age_of, cost_of, describe_labels, describe_search, plain_entry
 from ray_reaper.cli.output.document import coverage_counts
 from ray_reaper.core.cluster import RayCluster
-from ray_reaper.core.cost.estimate import describe_estimates, describe_machines, dollars, total_cost
+from ray_reaper.core.cost.estimate import (
+    cost_basis,
+    describe_estimates,
+    describe_machines,
+    dollars,
+    total_cost,
+)
 from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
@@ -29,44 +35,66 @@ _CSV_IDLE_COLUMNS = ("activity", "idleSince")
 class Fleet:
     spec: PolicySpec
     facts: Facts
+    all_resources: bool = False  # whether those without Ray are listed, and not just counted
 
     @cached_property
     def clusters(self) -> list[RayCluster]:
         """The Ray clusters, dearest first."""
-        ray = (resource for resource in self.facts.resources if resource.is_ray)
-        return sorted(ray, key=lambda c: (-(cost_of(c, self.spec) or 0), c.name, c.location))
+        return self._dearest_first(resource for resource in self.facts.resources if resource.is_ray)
+
+    @cached_property
+    def without_ray(self) -> list[RayCluster]:
+        return self._dearest_first(resource for resource in self.facts.resources if not resource.is_ray)
+
+    @property
+    def listed(self) -> list[RayCluster]:
+        return self.clusters + (self.without_ray if self.all_resources else [])
 
     def summary(self) -> dict[str, Any]:
         by_project = [{"project": name} | self._totals(some) for name, some in self._by_project()]
-        return self._totals(self.clusters) | coverage_counts(self.facts.coverage) | {"byProject": by_project}
+        others = {"resources": len(self.without_ray)} | self._priced(self.without_ray)
+        more = {"byProject": by_project, "withoutRay": others}
+        return self._totals(self.clusters) | coverage_counts(self.facts.coverage) | more
 
     def entry(self, cluster: RayCluster) -> dict[str, Any]:
         entry = plain_entry(cluster, self.spec)
         entry |= {"machines": describe_machines(cluster), "labels": dict(sorted(cluster.labels.items()))}
-        if self._ray_was_asked:
+        if self.all_resources:
+            entry["kind"] = "ray" if cluster.is_ray else "training"
+        if self._ray_was_asked and cluster.is_ray:
             entry["activity"] = self._activity(cluster)
         return entry | ({"idleSince": format_time(since)} if (since := self._idle_since(cluster)) else {})
 
     def as_text(self) -> str:
-        idle = ("ACTIVITY", "IDLE FOR") if self._ray_was_asked else ()
-        heading = ("NAME", "PROJECT", "REGION", "STATE", "AGE", *idle, "$/H", "MACHINES", "LABELS")
-        lines = [*_table([heading, *map(self._row, self.clusters)]), ""]
+        lines = [*self._table_of(self.clusters), ""]
         if self.spec.scope:
-            heading = ("PROJECT", "CLUSTERS", "$/H", *(("IDLE", "IDLE $/H") if idle else ()))
+            heading = ("PROJECT", "CLUSTERS", "$/H", *(("IDLE", "IDLE $/H") if self._ray_was_asked else ()))
             lines += [*_table([heading, *(self._project_row(*each) for each in self._by_project())]), ""]
         return "\n".join([*lines, *self._conclusion(), f"Searched {describe_search(self.spec, self.facts)}"])
 
+    def text_without_ray(self) -> str:
+        others = self.without_ray
+        line = counted(len(others), "persistent resource") + " without Ray" + self._price_in_words(others)
+        note = "  Those are Ray's prices; they bill at training prices. They are never deleted"
+        if self.all_resources:
+            return "\n".join(["", *self._table_of(others), "", line, f"{note}."])
+        return f"{line}\n{note}; --all-resources lists them."
+
     def as_csv(self) -> list[Sequence[object]]:
         columns = _CSV_COLUMNS + (_CSV_IDLE_COLUMNS if self._ray_was_asked else ())
+        columns += ("costBasis", "kind") if self.all_resources else ("costBasis",)
         rows = (
             self.entry(c) | {"age": age_of(c, self.facts.now), "labels": describe_labels(c.labels)}
-            for c in self.clusters
+            for c in self.listed
         )
         return [columns, *([row.get(column) for column in columns] for row in rows)]
 
     @property
     def _ray_was_asked(self) -> bool:
         return self.facts.probed_at is not None
+
+    def _dearest_first(self, clusters: Iterable[RayCluster]) -> list[RayCluster]:
+        return sorted(clusters, key=lambda c: (-(cost_of(c, self.spec) or 0), c.name, c.location))
 
     def _activity(self, cluster: RayCluster) -> str:
         answer = self.facts.activity.get(cluster.identity)
@@ -89,12 +117,24 @@ class Fleet:
             projects[cluster.project].append(cluster)
         return sorted(projects.items(), key=lambda item: (-(self._cost(item[1]) or 0), item[0]))
 
+    def _priced(self, clusters: Sequence[RayCluster]) -> dict[str, str]:
+        cost = {
+            "hourlyCost": dollars(self._cost(clusters)),
+            "costBasis": cost_basis(clusters, self.spec.prices),
+        }
+        return {key: value for key, value in cost.items() if value}
+
     def _totals(self, clusters: Sequence[RayCluster]) -> dict[str, Any]:
-        totals = {"clusters": len(clusters), "hourlyCost": dollars(self._cost(clusters))}
+        totals = {"clusters": len(clusters), **self._priced(clusters)}
         if self._ray_was_asked:
             idle = self._idle(clusters)
             totals |= {"idle": len(idle), "idleHourlyCost": dollars(self._cost(idle))}
         return {key: value for key, value in totals.items() if value is not None}
+
+    def _table_of(self, clusters: Sequence[RayCluster]) -> list[str]:
+        idle = ("ACTIVITY", "IDLE FOR") if self._ray_was_asked else ()
+        heading = ("NAME", "PROJECT", "REGION", "STATE", "AGE", *idle, "$/H", "MACHINES", "LABELS")
+        return _table([heading, *map(self._row, clusters)])
 
     def _row(self, cluster: RayCluster) -> Sequence[str]:
         now, since = self.facts.now, self._idle_since(cluster)
@@ -113,13 +153,16 @@ class Fleet:
         groups = [clusters, self._idle(clusters)] if self._ray_was_asked else [clusters]
         return [project, *(cell for g in groups for cell in (str(len(g)), dollars(self._cost(g)) or "?"))]
 
+    def _price_in_words(self, clusters: Sequence[RayCluster]) -> str:
+        words = _about(self._cost(clusters))
+        if caveat := describe_estimates(clusters, self.spec.prices):
+            words += f" ({caveat})"
+        if unpriced := sum(cost_of(cluster, self.spec) is None for cluster in clusters):
+            words += f"; no price is known for {unpriced}"
+        return words
+
     def _conclusion(self) -> Iterator[str]:
-        line = counted(len(self.clusters), "Ray cluster") + _about(self._cost(self.clusters))
-        if caveat := describe_estimates(self.clusters, self.spec.prices):
-            line += f" ({caveat})"
-        if unpriced := sum(cost_of(cluster, self.spec) is None for cluster in self.clusters):
-            line += f"; no price is known for {unpriced}"
-        yield line
+        yield counted(len(self.clusters), "Ray cluster") + self._price_in_words(self.clusters)
         if self._ray_was_asked:
             idle = self._idle(self.clusters)
             silent = sum(isinstance(answer, Failure) for answer in self.facts.activity.values())

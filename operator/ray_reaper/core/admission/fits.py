@@ -43,8 +43,8 @@ def blind_spots(plan: Plan, prices: PriceList) -> list[str]:
     """Return the ways in which less may be free than `weigh` counts."""
     pools = [pool for resource in plan.facts.resources for pool in resource.pools]
     spots = ["only persistent resources are counted: training jobs and other uses of the quota are not seen"]
-    if any(pool.autoscaled for pool in pools):
-        spots.append("autoscaled pools are counted at their minimum")
+    if any(pool.size_is_unknown for pool in pools):
+        spots.append("autoscaled pools that report no size are counted at their minimum")
     if unsized := sorted({pool.machine_type for pool in pools if cpus_of(pool.machine_type, prices) is None}):
         spots.append(f"the cpus of {some_of(unsized)} are not known, and not counted")
     return spots

@@ -23,7 +23,7 @@ _Page: Any = ListPersistentResourcesResponse.pb()
 
 @dataclass(frozen=True)
 class ResourcePool:
-    """A pool of machines. As on Vertex, an autoscaled one has no replica count."""
+    """A pool of machines. As on Vertex, an autoscaled one has no replica count unless it reports one."""
 
     machine_type: str
     replicas: int = 1
@@ -32,6 +32,7 @@ class ResourcePool:
     autoscale: tuple[int, int] | None = None
     disk_type: str = ""
     disk_gib: int = 0
+    reports: int | None = None
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,8 @@ def resource_message(
         if pool.autoscale is None:
             entry.replica_count = pool.replicas
         else:
+            if pool.reports is not None:
+                entry.replica_count = pool.reports
             scaling = entry.autoscaling_spec
             scaling.min_replica_count, scaling.max_replica_count = pool.autoscale
     return message
