@@ -49,7 +49,12 @@ def keep(sim, cluster, seconds):
 def call_the_library(sim, function, project, given_the_store=True):
     """Call `sweep_on_launch`, or `reap_clusters` with an age floor of five minutes."""
     settings = ray_reaper.Settings(project, DATASET)
-    orders = Orders(project, ignores_emitted=None, min_age=1800 if function == "sweep_on_launch" else 300)
+    orders = Orders(
+        project,
+        ignores_emitted=None,
+        obeys_labels=False,
+        min_age=1800 if function == "sweep_on_launch" else 300,
+    )
     store = _store_url(sim, given_the_store)
 
     def run(work, timeout=None):

@@ -1,6 +1,6 @@
 """Whether a history catches a planted bug."""
 
-from tests.simulation.bugs import deletes, evidence, holds, records, scopes, store, verdicts, veto  # noqa: F401
+from tests.simulation.bugs import deletes, evidence, holds, lifetimes, records, scopes, store, verdicts, veto  # noqa: F401
 from tests.simulation.bugs.planting import BUGS
 from tests.simulation.histories import History
 

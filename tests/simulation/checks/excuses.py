@@ -17,7 +17,7 @@ _OF_USE = ("had work", "had a living holder", "was used within its TTL")
 
 
 def it_was_past_max_age(deletion, harm):
-    """The policy's owner has said that a cluster of this age goes, in use or not. Protections still bind."""
+    """The policy or a label says that the cluster goes at this age, in use or not. Protections still bind."""
     max_age = deletion.orders.max_age
     return harm.kind in _OF_USE and max_age and now() - deletion.cluster.created > max_age
 
@@ -38,9 +38,11 @@ def ray_never_showed_the_work(deletion, harm):
     Asking again can tell them apart, so the caller must have asked as often as its owner told it to,
     unless it was turned away for good. Nor may anybody whose records it can read have seen the work.
     """
-    if harm.kind != "had work" or _last_known(deletion, harm.cause) > -math.inf:
-        return False
     cluster, caller = deletion.cluster, deletion.caller
+    # An open notebook's earlier cells count only because it is open.
+    work = {"had work": harm.cause, "was used within its TTL": cluster.notebook}.get(harm.kind)
+    if work is None or _last_known(deletion, work) > -math.inf:
+        return False
     asked = [look for look in cluster.looks if look.answer != "listed" and _is_own(look, caller)]
     last = {look.answer for look in asked if look.at >= now() - LAST_LOOK}
     left = min((claim.until for claim in cluster.claims if claim.until <= now()), default=0)
@@ -57,7 +59,7 @@ def the_use_left_no_trace(deletion, harm):
     was there to see it, and could write that down where the caller can read it.
     """
     is_use = harm.kind == "was used within its TTL"
-    return is_use and now() - _last_known(deletion, harm.cause) >= deletion.orders.idle_ttl - 0.01
+    return is_use and now() - _last_known(deletion, harm.cause) >= harm.ttl - 0.01
 
 
 def the_holder_could_not_renew(deletion, harm):
@@ -152,9 +154,9 @@ def _could_show(deletion, look, use):
             and deletion.cluster.dashboard == "answers"
             and deletion.world.spells.none_between(("ray", "list", "projects"), look.at, look.at + _SAVING)
         )
-    if look.answer == "busy":
+    if look.answer == "busy" or (look.answer, use.kind) == ("connected", "notebook"):
         return use.began < look.at < use.ends
-    return look.answer == "idle" and use.ends <= look.at < use.erased
+    return look.answer in ("idle", "connected") and use.ends <= look.at < use.erased
 
 
 def _is_on_record(deletion, look):

@@ -16,7 +16,7 @@ class Deletion(NamedTuple):
     world: object
     cluster: object
     caller: object  # a process
-    orders: object  # what the caller's owner asked of it
+    orders: object  # what the caller's owner asked of it, with the lifetime that the cluster's labels give it
     flags: tuple[str, ...]
 
 
@@ -25,6 +25,7 @@ class Harm(NamedTuple):
     since: float
     cause: object
     written_in: object = None  # of a protection or a pause: "the store", or a desk
+    ttl: float = 0  # of a use
 
 
 def harms_of(deletion):
@@ -40,9 +41,18 @@ def _harms(deletion):
         yield Harm("had work", work.began, work)
     if lease and lease.has_holder:
         yield Harm("had a living holder", lease.held_since if lease.is_held else -math.inf, lease)
-    for use in (*cluster.work, *cluster.changes) if (ttl := _ttl(deletion)) else ():
+    ttl, since = _ttl(deletion), -math.inf
+    if notebook := cluster.notebook:
+        # An open notebook is work, until it has run nothing for as long as its owner was promised.
+        ttl, since = (
+            math.inf if "--drain" in deletion.flags else deletion.orders.connected_ttl,
+            notebook.began,
+        )
+        if now() - since < ttl - 0.01:
+            yield Harm("had work", since, notebook)
+    for use in (*cluster.work, *cluster.changes) if ttl else ():
         if now() - use.ends < ttl - 0.01 and use not in cluster.running_work:
-            yield Harm("was used within its TTL", use.began, use)
+            yield Harm("was used within its TTL", max(use.began, since), use, ttl=ttl)
     if "ray-reaper-keep" in cluster.labels:
         yield Harm("was protected", -math.inf, "its label")
     if cluster.keeps and now() < cluster.keeps[-1].until:

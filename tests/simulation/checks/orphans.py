@@ -24,7 +24,7 @@ def orphans_of(court, sweep):
         freed = max((each.until for each in (*held, *cluster.keeps[-1:])), default=0)
         # Some waits run from a sweep, and none is owed while it is protected or before the weather clears.
         watched = max(court.weather.calm_since, freed, cluster.site.standing.since) + orders.interval
-        return freed < moment and _is_due(court, orders, cluster, moment, watched)
+        return freed < moment and _is_due(court, orders.for_cluster(cluster), cluster, moment, watched)
 
     return [
         cluster
@@ -72,7 +72,7 @@ def _is_due(court, orders, cluster, moment, watched):
             return False
         if lease.ended < cluster.created:
             return False  # its holder could not write, and nobody can tell that the lease is this cluster's
-        if orders.leases:
+        if orders.leases and not cluster.notebook:
             stirred = court.world.stirred[cluster.project, cluster.name] > lease.holder_left
             # Such a row may be another launcher's, and a status that nobody knows may mean anything.
             newer = lease.written + (0 if lease.released else ROW_AFTER_LAST_RENEWAL)
@@ -89,6 +89,10 @@ def _is_due(court, orders, cluster, moment, watched):
     signs = (max(row.written, row.ended or 0) + SLACK for row in rows)
     life = max(worked, cluster.started or 0, watched, changed, misdated, *signs)
     idle = bool(orders.idle_ttl and running and cluster.dashboard == "answers")
+    if running and cluster.notebook:
+        # A cell whose end Ray does not give counts from the sweep that finds it.
+        unused = moment - life - orders.interval > orders.connected_ttl + SLACK
+        return idle and unused and age > orders.min_age and not orders.max_ttl
     idle = idle and moment - life > orders.idle_ttl + SLACK
     if not orders.registry:
         return idle and age > orders.min_age

@@ -1,6 +1,5 @@
 """The other half: once faults stop, every orphan goes, or the plan names the limit that holds it."""
 
-import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -11,7 +10,7 @@ from tests.simulation.world.orders import DELETE_TIMEOUT
 _LONGEST_LOOK = 50  # at one cluster, with the slowest registry and a dashboard that hangs
 _LONGEST_SEARCH = 76 * 60  # until a scope has found a project, and listed again what was empty
 _LIMITS = ("TooManyUnknown", "OutsideWindow", "OverBudget")
-_GROUNDS = ("past maxAge", "past idleTTL", "in ERROR", "has no header", "lease")
+_GROUNDS = ("a notebook", "past maxAge", "past idleTTL", "in ERROR", "has no header", "lease")
 
 
 @dataclass
@@ -51,7 +50,9 @@ class Progress:
             findable = max(cluster.created, cluster.site.standing.since, self._weather.calm_since)
             if cluster in sweep.entries:
                 # If it was busy when its location was last listed, its idle time starts only now.
-                if started < self._missed.get((name, cluster), -math.inf) + (orders.idle_ttl or 0) + SLACK:
+                own = orders.for_cluster(cluster)
+                ttl = own.connected_ttl if cluster.notebook else own.idle_ttl
+                if (missed := self._missed.get((name, cluster))) and started < missed + (ttl or 0) + SLACK:
                     continue
                 wait = self._waits[name][cluster] = before.get(cluster) or Wait(started)
                 self._check_wait(sweep, cluster, wait)

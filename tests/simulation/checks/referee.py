@@ -21,6 +21,7 @@ REAP_REASONS = (
     "RunFinished",
     "MaxAgeExceeded",
     "Idle",
+    "ConnectedIdle",
     "Superseded",
     "NoHeader",
     "LeaseReleased",
@@ -143,7 +144,7 @@ class Referee:
         name, account = line["policy"], self._accounts[line["policy"]]
         orders = process.errand.orders if process.errand else process.desk.orders_of(name, line["generation"])
         gated, checked = max(planned_at, now() - GATE_GAP), max(planned_at, now() - EVIDENCE_GAP)
-        self._judge(Delete(process, line, orders, account, meant, gated, checked), target)
+        self._judge(Delete(process, line, orders.for_cluster(meant), account, meant, gated, checked), target)
         return partial(account.accepted.add, meant)
 
     def verified_by(self, name, before):
@@ -191,7 +192,7 @@ class Referee:
             self._tally["reached: a living holder whose writes are refused"] += (
                 sweep.says("StoreReadable") == "False"
             )
-        if reason == "WithinTTL" and (ttl := sweep.orders.idle_ttl) and cluster.started:
+        if reason == "WithinTTL" and (ttl := sweep.orders.for_cluster(cluster).idle_ttl) and cluster.started:
             recent = {use.kind for use in (*cluster.work, *cluster.changes) if use.ends > now() - ttl}
             if len(recent) == 1 and cluster.started < now() - ttl:
                 self._tally[f"reached: an idleTTL that runs from a {recent.pop()}"] += 1

@@ -15,6 +15,7 @@ class Watched:
 
     earliest: float
     latest: float
+    reason: str
     price: float = 0.0  # the highest that was shown
     last_price: float = 0.0
     surely_billed: float = 0.0
@@ -73,7 +74,7 @@ class Trials:
             elif cluster not in trial.watched and (
                 entry["verdict"] == "Reap" or entry["reason"] == "OverBudget"
             ):
-                trial.watched[cluster] = Watched(sweep.started, now())
+                trial.watched[cluster] = Watched(sweep.started, now(), entry["reason"])
             if (watched := trial.watched.get(cluster)) is None:
                 continue
             running = entry["state"] == "RUNNING"
@@ -87,7 +88,7 @@ class Trials:
                 watched.surely_used |= watched.latest < sweep.started and any(
                     work.began < sweep.started for work in cluster.running_work
                 )
-            watched.surely_used |= entry["reason"] == "Busy"
+            watched.surely_used |= entry["reason"] == "Busy" and not cluster.notebooks
             watched.seen_running = now() if running else None
         trial.last_sweep = sweep
 
@@ -124,6 +125,7 @@ class Trials:
         since, rows = watched.earliest, self._court.world.records_of(cluster)
         return (
             any(use.ends > since for use in (*cluster.work, *cluster.changes))
+            or (watched.reason != "ConnectedIdle" and any(each.ends > since for each in cluster.notebooks))
             or any(max(row.landed, row.created) > since or row.status not in TERMINAL for row in rows)
             or bool(cluster.lease and cluster.lease.holder_left + cluster.lease.ttl > since)
         )

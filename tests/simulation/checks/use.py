@@ -52,7 +52,8 @@ def note_signs_of_life(account, sweep, cluster):
 
 def _check_ray_was_asked(court, delete, silence_will_do):
     running = delete.cluster.is_up and delete.cluster.started <= delete.checked
-    if running and not delete.has_heard("Idle", *["Silent"] * silence_will_do):
+    unused = "Connected" if delete.line["reason"] == "ConnectedIdle" else "Idle"
+    if running and not delete.has_heard(unused, *["Silent"] * silence_will_do):
         court.fail("Ray unheeded", f"{delete}, whose Ray was busy, unclear or not asked")
 
 
@@ -70,7 +71,8 @@ def _check_waits(court, delete):
     cluster, orders, reason = delete.cluster, delete.orders, delete.line["reason"]
     if (age := now() - cluster.created) < orders.min_age and not has_proof(court.world, orders, cluster):
         court.fail("too young", f"{delete}, which is {age:.0f}s old, and nothing proves that its run ended")
-    if reason == "Idle" and (idle := _idle_for(court, delete)) < (orders.idle_ttl or 0) - 0.01:
+    ttl = {"Idle": orders.idle_ttl, "ConnectedIdle": orders.connected_ttl}.get(reason)
+    if ttl and (idle := _idle_for(court, delete)) < ttl - 0.01:
         court.fail("not idle for long enough", f"{delete}, which showed life {idle:.0f}s ago")
     if orders.max_ttl and reason in ("RunFinished", "NoHeader"):
         ends = [row.ended for row in _rows_seen(court, delete) if row.job_id and row.ended]

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from tests.simulation.clock import now
 from tests.simulation.world.launchers import SHORTEST_MIN_AGE, Habits
-from tests.simulation.world.orders import Orders
+from tests.simulation.world.orders import BIG, LABEL_VALUES, VISION, Orders
 from tests.simulation.world.projects import DEV, LAB, ML, NUMBERS, ORGANIZATION, RESEARCH, SCIENCE, Scope
-from tests.simulation.world.truth import REGIONS
+from tests.simulation.world.truth import IDLE_LABEL, MAX_AGE_LABEL, REGIONS
 
 STEPS = {}  # each thing that can happen, with the choices for its arguments
 
@@ -64,7 +64,14 @@ HABITS = built(
     cleans_up=(False, False, False, True),
     on_delete=(60.0, 60.0, 2.0, 2.0, 2.0, 200.0, "refuses", "ignores", "sticks", "loses a race"),
     dashboard=(*["answers"] * 6, "hangs", "refuses", "is unclear"),
-    nodes=(1, 4),
+    nodes=(1, 1, 4, 8),
+    times_tasks=(True, True, False),
+    labels=(
+        *[()] * 12,
+        *[(("team", "vision"),)] * 3,
+        *(((IDLE_LABEL, value),) for value in LABEL_VALUES),
+        *(((MAX_AGE_LABEL, value),) for value in ("5m", "15m", "soon")),
+    ),
 )
 FIELDS = {
     "project": (ML, ML, NUMBERS[ML], NUMBERS[ML], LAB),
@@ -78,6 +85,8 @@ FIELDS = {
     "max_ttl": (None, None, 200),
     "idle_ttl": (None, 200, 500),
     "max_age": (None, None, None, 1500),
+    "connected_ttl": (None, 300, 900),
+    "overrides": ((), (), (VISION, BIG), (BIG, VISION)),
     "confirmations": (1, 2, 3),
     "warn_before": (0, 0, 200),
     "max_deletes": (50, 50, 50, 1, 2, 0),

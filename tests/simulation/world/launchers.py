@@ -39,6 +39,8 @@ class Habits:
     on_delete: str | float = 60.0
     dashboard: str = "answers"
     nodes: int = 1
+    times_tasks: bool = True
+    labels: tuple[tuple[str, str], ...] = ()  # its owner's
 
 
 class Launchers:
@@ -173,9 +175,11 @@ class _Attempt:
                     # Until its row lands, nothing but work on Ray shows that an old cluster is wanted again.
                     return self._take(found, since=now() if self._has_row else math.inf)
                 continue
-            labels = OURS | ({"ray-reaper-lease": self.lease.name} if self.lease else {})
+            labels = (
+                OURS | dict(habits.labels) | ({"ray-reaper-lease": self.lease.name} if self.lease else {})
+            )
             traits = {"on_delete": habits.on_delete, "dashboard": habits.dashboard, "nodes": habits.nodes}
-            cluster = world.create(*key, labels, lease=self.lease, **traits)
+            cluster = world.create(*key, labels, lease=self.lease, times_tasks=habits.times_tasks, **traits)
             self._take(cluster, since=now())
             later(habits.provisioning, world.boot, cluster, "ERROR" if hop else "RUNNING")
             await asyncio.sleep(habits.provisioning + 1)

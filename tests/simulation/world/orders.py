@@ -1,17 +1,40 @@
 """One generation of a policy, as its owner means it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from tests.simulation.clock import now, on_the_wall
 from tests.simulation.world.launchers import SHORTEST_MIN_AGE
 from tests.simulation.world.projects import ALLOWANCES, ML, Scope, id_of, may_name
-from tests.simulation.world.truth import DATASET, REGIONS
+from tests.simulation.world.truth import DATASET, IDLE_LABEL, MAX_AGE_LABEL, REGIONS
 
 DELETE_TIMEOUT = 120
 _DAY = 86400
+# What an owner may write in a label, and what it has to mean.
+LABEL_VALUES = {"5m": 300, "15m": 900, "never": math.inf, "soon": math.inf, "0s": math.inf, "": math.inf}
+
+
+class Override(NamedTuple):
+    name: str
+    team: str | None = None
+    is_for_big: bool = False  # it matches from $1.30 an hour, which is between five machines and eight
+    idle_ttl: float | None = None
+    connected_ttl: float | None = None
+    max_age: float | None = None
+
+    def matches(self, cluster):
+        return cluster.nodes >= 8 if self.is_for_big else cluster.labels.get("team") == self.team
+
+    def spec(self):
+        match = {"minHourlyCost": 1.3} if self.is_for_big else {"labels": {"team": self.team}}
+        durations = {"idleTTL": self.idle_ttl, "connectedIdleTTL": self.connected_ttl, "maxAge": self.max_age}
+        return {"name": self.name, "match": match, **_durations(durations)}
+
+
+VISION = Override("vision", team="vision", idle_ttl=900, max_age=math.inf)
+BIG = Override("big", is_for_big=True, idle_ttl=200, connected_ttl=300)
 
 
 class Hold(NamedTuple):
@@ -46,6 +69,9 @@ class Orders:
     max_ttl: int | None = None
     idle_ttl: int | None = None
     max_age: int | None = None
+    connected_ttl: int | None = None  # this and the overrides are left out if there is no idle_ttl
+    overrides: tuple[Override, ...] = ()
+    obeys_labels: bool = True  # the library does not
     confirmations: int = 1
     warn_before: int = 0
     max_deletes: int = 50
@@ -67,6 +93,23 @@ class Orders:
     @property
     def window_is_open(self):
         return self.window is None or (now() - self.window[0]) % _DAY < self.window[1] - self.window[0]
+
+    def for_cluster(self, cluster):
+        """Return the orders with the cluster's own lifetime in them. `never` is infinite."""
+        idle, connected, max_age = self.idle_ttl, self.connected_ttl, self.max_age
+        if idle and (first := next((each for each in self.overrides if each.matches(cluster)), None)):
+            idle, connected, max_age = (
+                first.idle_ttl,
+                first.connected_ttl or connected,
+                first.max_age or max_age,
+            )
+        connected = max(idle, connected) if idle and connected else math.inf
+        labels = cluster.labels if self.obeys_labels else {}
+        if IDLE_LABEL in labels:
+            idle = connected = LABEL_VALUES[labels[IDLE_LABEL]]
+        if MAX_AGE_LABEL in labels:
+            max_age = min(max_age or math.inf, max(LABEL_VALUES[labels[MAX_AGE_LABEL]], self.min_age))
+        return replace(self, idle_ttl=idle, connected_ttl=connected, max_age=max_age)
 
     def is_valid_in(self, namespace):
         return self.is_well_formed and self.is_allowed_in(namespace)
@@ -97,6 +140,7 @@ class Orders:
             "minAge": self.min_age,
             "maxTTL": self.max_ttl if self.registry or self.leases else None,
             "idleTTL": self.idle_ttl,
+            "connectedIdleTTL": self.idle_ttl and self.connected_ttl,
             "maxAge": self.max_age,
             "warnBefore": self.warn_before,
             "deleteTimeout": DELETE_TIMEOUT,
@@ -114,8 +158,10 @@ class Orders:
                 "maxLapsed": self.max_lapsed,
             },
             "holds": [{"name": glob} | hold | _until(until) for glob, until in self.holds],
-            **{name: f"{seconds}s" for name, seconds in durations.items() if seconds},
+            **_durations(durations),
         }
+        if self.idle_ttl and self.overrides:
+            spec["overrides"] = [each.spec() for each in self.overrides]
         if self.registry:
             spec["registry"] = {"dataset": DATASET}
             if self.ignores_emitted is not None:
@@ -135,6 +181,10 @@ class Orders:
 def secret_of(project):
     """Return the reason that each hold in a project gives, which is no other project's business."""
     return f"a secret of {id_of(project)}"
+
+
+def _durations(seconds):
+    return {name: "never" if each == math.inf else f"{each}s" for name, each in seconds.items() if each}
 
 
 def _until(moment):

@@ -2,7 +2,7 @@
 
 from ray_reaper.cloud.errors import ApiDisabledError, CloudError, DeniedError, NotFoundError, UnansweredError
 from ray_reaper.core.cluster import Pool, RayCluster
-from ray_reaper.core.evidence.activity import Busy, Idle, Silent, Unclear
+from ray_reaper.core.evidence.activity import Busy, Connected, Idle, Silent, Unclear
 from ray_reaper.core.evidence.runs import RegistryRows, Row
 from ray_reaper.core.scope.projects import Folder, Project
 from tests.simulation.clock import now, on_the_wall, stamp
@@ -167,8 +167,19 @@ def _activity(cluster):
     if work := cluster.running_work:
         return Busy(tuple(f"{each.kind} is running" for each in work))
     recorded = [each for each in cluster.work if each.has_record]
+    tasks = [each for each in recorded if each.kind == "task"]
+    recorded = [each for each in recorded if cluster.times_tasks or each not in tasks]
     last_end = max((each.ends for each in recorded if not each.is_misdated), default=None)
     future_end = max((each.ends + _YEAR for each in recorded if each.is_misdated), default=None)
+    if notebook := cluster.notebook:
+        count = sum(each.began >= notebook.began for each in tasks)
+        return Connected(
+            ("a notebook is connected",),
+            last_use=on_the_wall(max(last_end or 0, notebook.began)),
+            future_end=on_the_wall(future_end),
+            task_count=count,
+            last_task_end_known=cluster.times_tasks or not count,
+        )
     return Idle(on_the_wall(last_end), on_the_wall(future_end))
 
 

@@ -14,6 +14,7 @@ from tests.simulation.world.spells import Spells
 REGIONS = ("us-central1", "us-east4", "europe-west4")
 DATASET = "scale_forecasting"
 OURS = {"app": "scale-forecasting", "registry": DATASET}
+IDLE_LABEL, MAX_AGE_LABEL = "ray-reaper-idle-ttl", "ray-reaper-max-age"
 TERMINAL = ("COMPLETED", "FAILED", "PARTIAL", "CANCELLED")
 # Someone clears away what will not go. Hours more of the same retries would show nothing new.
 BY_HAND_AFTER = 1200
@@ -21,7 +22,7 @@ BY_HAND_AFTER = 1200
 
 @dataclass(eq=False)
 class Work:
-    """A use of a cluster. Only a job or an actor leaves a record of its end, and that can be deleted."""
+    """A use of a cluster. A Serve application leaves no record of its end, and the others' can be deleted."""
 
     kind: str
     began: float
@@ -39,7 +40,7 @@ class Look(NamedTuple):
 
     at: float
     by: object
-    answer: str  # "listed", or Ray's: "busy", "idle", "unclear", "silent" or "refused"
+    answer: str  # "listed", or Ray's: "busy", "connected", "idle", "unclear", "silent" or "refused"
 
 
 @dataclass(eq=False)
@@ -65,6 +66,8 @@ class Cluster:
     stranger: bool = False  # no policy has any business with it
     on_delete: str | float = 60.0  # seconds in STOPPING, "refuses", "ignores", "sticks", "loses a race"
     dashboard: str = "answers"  # "hangs", "refuses" or "is unclear"
+    times_tasks: bool = True  # an older Ray counts its tasks, and does not say when they ended
+    notebooks: list[Work] = field(default_factory=list)  # the opening and closing of each are in `work`
     claims: list[Claim] = field(default_factory=list)
     work: list[Work] = field(default_factory=list)
     changes: list[Work] = field(default_factory=list)  # each reboot, and each growth of its pool
@@ -96,6 +99,10 @@ class Cluster:
     @property
     def claim(self):
         return next((claim for claim in self.claims if claim.until > now()), None)
+
+    @property
+    def notebook(self):
+        return next((each for each in self.notebooks if each.ends > now()), None)
 
     @property
     def running_work(self):
@@ -157,13 +164,25 @@ class World:
 
     def start_work(self, cluster, kind, seconds, is_misdated=False):
         if cluster.is_up:
-            erased = math.inf if kind in ("job", "actor") else -math.inf
+            erased = math.inf if kind in ("job", "task", "actor", "session") else -math.inf
             cluster.work.append(Work(kind, now(), now() + seconds, erased, is_misdated))
+
+    def open_notebook(self, cluster, seconds):
+        if cluster.is_up and not cluster.notebook:
+            cluster.notebooks.append(Work("notebook", now(), now() + seconds))
+            self.start_work(cluster, "session", 0)
+            later(seconds, self.start_work, cluster, "session", 0)
+
+    def run_a_cell(self, cluster, seconds):
+        if cluster.notebook:
+            self.start_work(cluster, "task", min(seconds, cluster.notebook.ends - now()))
 
     def forget_finished_jobs(self, clusters=None):
         for cluster in clusters or self.clusters.values():
             for work in cluster.work:
-                if work.ends <= now():
+                if work.ends <= now() and (
+                    cluster.times_tasks or work.kind != "task" or not cluster.notebook
+                ):
                     work.erased = min(work.erased, now())
 
     def resize(self, cluster, seconds, more_nodes=0):
@@ -176,7 +195,7 @@ class World:
 
     def reboot(self, cluster, seconds):
         """Nobody reboots a cluster that has work. Ray starts afresh, with no records."""
-        if cluster.state == "RUNNING" and not (cluster.running_work or cluster.claim):
+        if cluster.state == "RUNNING" and not (cluster.running_work or cluster.claim or cluster.notebook):
             self._pass_through(cluster, "REBOOTING", seconds)
             self.forget_finished_jobs([cluster])
             cluster.changes.append(Work("reboot", now(), now() + seconds))
