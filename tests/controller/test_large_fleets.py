@@ -6,6 +6,7 @@ import pytest
 
 from ray_reaper.core.cluster import Pool
 from ray_reaper.sweep import large_fleets
+from tests.controller.test_notices import names, notifying
 
 pytestmark = pytest.mark.looptime
 
@@ -43,3 +44,10 @@ async def test_policy_deleted_while_its_delete_goes_on_overlaps_no_later_one(rig
     rig.apply(dryRun=True)
     await sleep(10)
     assert (rig.status["summary"]["clusters"], "OverlappingPolicies" in rig.events) == (1, overlaps)
+
+
+async def test_notice_worded_in_a_thread_names_each_cluster_once(rig):
+    rig.headerless("a"), rig.headerless("b")
+    notifying(rig, warnBefore="1h")
+    await sleep(200)
+    assert [names(post) for post in rig.posts] == [{"planned": ["sf-ray-a", "sf-ray-b"]}]

@@ -3,20 +3,24 @@
 import json
 import shlex
 from asyncio import sleep
+from datetime import timedelta
 
 import pytest
 
 from ray_reaper.cloud.errors import CloudError
+from ray_reaper.cloud.webhook import Deferred
 from ray_reaper.core.evidence.failure import Failure
 from tests.support.operator_checks import condition, conditions_of, reaped_total
+from tests.support.operator_rig import PAUSE
 from tests.support.wording import Naming
 
 pytestmark = pytest.mark.looptime
 
 
-def notifying(rig, style="json", required=False, **fields):
+def notifying(rig, style="json", required=None, **fields):
     rig.kube.secrets["ray-reaper/hook"] = {"url": b"https://hooks.invalid/s3cret\n"}
-    rig.apply(notify={"secretRef": {"name": "hook"}, "format": style, "required": required}, **fields)
+    given = {} if required is None else {"required": required}
+    rig.apply(notify={"secretRef": {"name": "hook"}, "format": style, **given}, **fields)
 
 
 def names(post):
@@ -154,14 +158,32 @@ async def test_required_notice_is_sent_at_each_sweep_and_the_warning_starts_once
     assert 1500 <= rig.world.times("delete")[0] < 1600
 
 
-async def test_required_notice_names_every_cluster_in_the_first_sweep(rig):
+@pytest.mark.parametrize("required", [True, False])
+async def test_notice_names_every_cluster_in_the_first_sweep(rig, required):
     for n in range(23):
         rig.headerless(f"lost-{n:02}")
-    notifying(rig, "slack", required=True, confirmations=1, limits={"maxNoHeader": 30})
+    notifying(rig, "slack", required, limits={"maxNoHeader": 30})
     await sleep(30)
     text = "".join(post["text"] for post in rig.posts)
     assert [text.count(f"sf-ray-lost-{n:02} (") for n in range(23)] == [1] * 23
+    assert len(rig.posts) > 1 and max(len(post["text"]) for post in rig.posts) < 4000
     assert (condition(rig.policy, "Notified"), rig.world.deletes) == ("True Delivered", [])
+
+
+async def test_notice_that_fails_halfway_goes_on_where_it_stopped(rig):
+    for n in range(23):
+        rig.headerless(f"lost-{n:02}")
+    rig.post_takes = 2
+    notifying(rig, "slack", warnBefore="1h", limits={"maxNoHeader": 30})
+    await sleep(3)
+    rig.post_failure = Failure("the webhook answered 429")
+    await sleep(30)
+    first, _refused = rig.posts
+    rig.posts, rig.post_failure = [first], None
+    await rig.restart()
+    await sleep(200)
+    text = "".join(post["text"] for post in rig.posts)
+    assert [text.count(f"sf-ray-lost-{n:02} (") for n in range(23)] == [1] * 23
 
 
 async def test_required_notice_of_a_dry_run_does_not_count_once_deletes_are_real(rig):
@@ -174,3 +196,114 @@ async def test_required_notice_of_a_dry_run_does_not_count_once_deletes_are_real
     rig.post_failure = Failure("the webhook answered 500")
     await sleep(300)
     assert (rig.posts[0]["mode"], rig.posts[-1]["mode"], rig.world.deletes) == ("DryRun", "Enforce", [])
+
+
+async def test_long_retry_after_is_obeyed_through_a_restart_and_the_warning_is_not_lost(rig):
+    rig.headerless()
+    rig.post_failure = Deferred("the webhook takes no message for 10m", retry_after=timedelta(minutes=10))
+    notifying(rig, warnBefore="5m")
+    await sleep(30)
+    rig.post_failure = None
+    await rig.restart()
+    await sleep(560)
+    assert (len(rig.posts), condition(rig.policy, "Notified")) == (1, "False NotifyFailed")
+    await sleep(500)
+    assert [list(names(post)) for post in rig.posts] == [["planned"], ["planned"], ["reaped"]]
+    assert rig.world.times("delete")[0] > 900
+
+
+async def test_news_of_a_delete_is_sent_again_at_each_sweep_and_survives_a_restart(rig):
+    rig.orphan()
+    rig.post_failure = Failure("the webhook answered 500")
+    notifying(rig)
+    await sleep(130)
+    await rig.kill()
+    rig.post_failure = None
+    rig.start()
+    await sleep(200)
+    assert [names(post) for post in rig.posts] == [{"reaped": ["sf-ray-done"]}] * 4
+
+
+@pytest.mark.parametrize(
+    ("fields", "deletes"),
+    [
+        ({"warnBefore": "5m"}, 0),
+        ({}, 1),
+        ({"warnBefore": "5m", "required": False}, 1),
+        ({"required": True}, 0),
+    ],
+)
+async def test_notice_is_required_by_default_where_there_is_a_warning_to_give(rig, fields, deletes):
+    rig.headerless()
+    rig.post_failure = Failure("the webhook answered 500")
+    notifying(rig, **fields)
+    await sleep(900)
+    assert len(rig.world.deletes) == deletes
+
+
+@pytest.mark.parametrize("by", ["ConfigMap", "suspend"])
+async def test_end_of_a_pause_warns_again_and_starts_warn_before_again(rig, by):
+    def pause(on):
+        if by == "suspend":
+            rig.edit(suspend=on)
+        else:
+            rig.kube.config_maps = {PAUSE} if on else set()
+
+    rig.headerless()
+    notifying(rig, warnBefore="10m")
+    await sleep(5)
+    pause(True)
+    await sleep(1200)
+    await rig.restart()
+    await sleep(5)
+    pause(False)
+    await sleep(700)
+    assert [list(names(post)) for post in rig.posts] == [["planned"], ["planned"], ["reaped"]]
+    assert rig.world.times("delete")[0] > 1210 + 600
+
+
+@pytest.mark.parametrize("pause", ["set", "unreadable"])
+async def test_no_cluster_goes_on_the_strength_of_a_notice_that_said_paused(rig, pause):
+    rig.headerless()
+    rig.kube.config_maps.add(PAUSE)
+    if pause == "unreadable":
+        rig.kube.fail("get_config_map")
+    notifying(rig, warnBefore="10m")
+    await sleep(1200)
+    rig.kube.heal()
+    rig.kube.config_maps.clear()
+    await sleep(700)
+    warnings = [post for post in rig.posts if post["planned"]]
+    assert (warnings[-1]["mode"], len(rig.world.deletes)) == ("Enforce", 1)
+
+
+async def test_notices_do_not_queue_up_behind_a_webhook_that_hangs(rig):
+    rig.headerless()
+    rig.post_takes, rig.post_failure = 60, Failure("the webhook gave no answer")
+    notifying(rig, warnBefore="1h", interval="5s")
+    await sleep(600)
+    rig.post_takes, before = 0, len(rig.posts)
+    rig.edit(interval="1h")
+    await sleep(100)
+    assert len(rig.posts) - before <= 2
+
+
+async def test_webhook_that_was_taken_out_of_the_policy_gets_no_more_notices(rig):
+    rig.orphan()
+    rig.world.delete_takes = 100
+    notifying(rig)
+    await sleep(5)
+    rig.headerless()
+    rig.apply(warnBefore="1h")
+    await sleep(200)
+    assert (rig.posts, reaped_total(rig.policy)) == ([], 1)
+
+
+async def test_delete_that_ends_while_the_policy_is_suspended_is_told(rig):
+    rig.orphan()
+    rig.world.delete_takes = 100
+    notifying(rig)
+    await sleep(5)
+    rig.edit(suspend=True)
+    await sleep(200)
+    assert [names(post) for post in rig.posts] == [{"reaped": ["sf-ray-done"]}]

@@ -1,6 +1,7 @@
 """When a policy is swept."""
 
 import asyncio
+import json
 from asyncio import sleep
 from collections import Counter, defaultdict
 from datetime import datetime
@@ -9,9 +10,11 @@ from itertools import pairwise
 import pytest
 
 from ray_reaper.controller.manager import RESYNC_EVERY
+from ray_reaper.policyfile.applied import LAST_APPLIED
 from ray_reaper.sweep.endpoints import Endpoints
 from tests.support.operator_checks import condition, conditions_of, reasons
 from tests.support.operator_rig import POLICY
+from tests.support.scene import NO_REGISTRY
 from tests.support.wording import Naming
 
 pytestmark = pytest.mark.looptime
@@ -192,3 +195,22 @@ async def test_many_policies_spread_out_share_listings_and_are_never_late(rig):
     assert max(Counter(times[1] for times in starts.values()).values()) <= 30
     assert max(Counter(times[2] for times in starts.values()).values()) <= 20
     assert len(rig.world.times("list")) <= 30 / 5 + 1
+
+
+async def test_blank_that_kubectl_dropped_stalls_and_recovers_with_no_new_generation(rig):
+    def applied(**selector):
+        spec = rig.policy["spec"] | {"selector": {"matchAll": True, **selector}}
+        rig.kube.annotate(POLICY, LAST_APPLIED, json.dumps({"spec": spec}))
+
+    old = rig.headerless()
+    rig.apply(**NO_REGISTRY, maxAge="1h", confirmations=1, interval="1d")
+    applied(namePrefix=None)
+    await sleep(100)
+    assert (condition(rig.policy, "Stalled"), rig.world.calls) == ("True InvalidSpec", [])
+    assert "namePrefix" in conditions_of(rig.policy)["Stalled"]["message"]
+    applied()
+    await sleep(2)
+    assert (condition(rig.policy, "Stalled"), rig.world.deletes) == (None, [old.name])
+    applied(namePrefix=None)
+    await sleep(1)
+    assert (condition(rig.policy, "Stalled"), rig.status["observedGeneration"]) == ("True InvalidSpec", 1)

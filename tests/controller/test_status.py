@@ -259,3 +259,30 @@ async def test_each_sweep_logs_one_line_with_its_counts(rig, caplog):
     assert good.getMessage().endswith("mode=DryRun clusters=2 reapable=1 kept=1 unmanaged=1 stillBilling=0")
     assert (good.fields["event"], bad.fields["event"]) == ("sweep.completed", "sweep.failed")
     assert bad.getMessage() == Naming("registry", "PERMISSION_DENIED")
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_delete_that_ends_after_its_timeout_is_counted_once(rig, audit, restart):
+    rig.orphan()
+    rig.world.delete_takes = 200
+    rig.apply(deleteTimeout="30s")
+    await sleep(150)
+    assert (condition(rig.policy, "DeletesVerified"), reaped_total(rig.policy)) == ("False StillBilling", 0)
+    if restart:
+        await rig.restart()
+    await sleep(300)
+    assert (condition(rig.policy, "DeletesVerified"), reaped_total(rig.policy)) == ("True Verified", 1)
+    assert [line["outcome"] for line in audit()] == [None, "StillBilling", "Reaped"]
+    assert (rig.events.count("Reaped"), rig.metric("reaped_total")) == (1, 1)
+
+
+async def test_status_shows_the_holds_that_bind_only_while_the_policy_is_stalled(rig):
+    rig.apply(holds=[{"name": "earlier"}])
+    await sleep(1)
+    assert "holds" not in rig.status
+    rig.apply(holds=[{"name": "later"}], minAge=30)
+    await sleep(1)
+    assert [hold["name"] for hold in rig.status["holds"]] == ["earlier", "later"]
+    rig.apply()
+    await sleep(1)
+    assert "holds" not in rig.status

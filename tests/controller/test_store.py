@@ -127,3 +127,36 @@ async def test_reason_of_a_keep_stays_text_in_the_status(rig):
     message = rig.status["plan"][0]["message"]
     assert reasons(rig.policy) == {"sf-ray-done": "Protected"}
     assert "next line" in message and message.isprintable()
+
+
+async def test_config_maps_pause_ends_although_the_store_cannot_be_read(rig):
+    await rig.use_store()
+    rig.kube.config_maps.add(PAUSE)
+    rig.apply(interval="10m")
+    await sleep(20)
+    break_store(rig)
+    rig.kube.config_maps.clear()
+    await sleep(300)
+    assert (condition(rig.policy, "Paused"), len(rig.world.times("list"))) == (None, 2)
+
+
+async def test_stores_pause_that_only_a_sweep_saw_causes_no_storm_when_the_store_goes_away(rig):
+    await rig.use_store()
+    await sleep(1)
+    pause(rig, "incident 7")
+    rig.apply(interval="10m")
+    await sleep(1)
+    break_store(rig)
+    await sleep(300)
+    assert condition(rig.policy, "Paused") == "True Paused" and max(rig.world.times("list")) < 12
+
+
+async def test_policy_applied_while_a_paused_store_is_away_causes_no_storm_of_sweeps(rig):
+    await rig.use_store()
+    pause(rig, "incident 7")
+    await sleep(5)
+    break_store(rig)
+    await sleep(20)
+    rig.apply(interval="10m")
+    await sleep(300)
+    assert (condition(rig.policy, "Ready"), len(rig.world.times("list"))) == ("False StoreUnavailable", 1)

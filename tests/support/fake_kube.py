@@ -61,8 +61,11 @@ class FakeKube:
         self.apply(name, self.get(name, namespace)["spec"] | fields, namespace)
 
     def request_sweep(self, name, token, namespace=HOME):
+        self.annotate(name, SWEEP_REQUEST, token, namespace)
+
+    def annotate(self, name, key, value, namespace=HOME):
         policy = self.get(name, namespace)
-        policy["metadata"].setdefault("annotations", {})[SWEEP_REQUEST] = token
+        policy["metadata"].setdefault("annotations", {})[key] = value
         self._changed(policy)
 
     def overwrite_status(self, name, status, namespace=HOME):

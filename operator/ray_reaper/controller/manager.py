@@ -78,7 +78,9 @@ class Manager:
         self._pause: Pause | None = None  # as last logged
         self._own_pause: Pause | None = None
         self._store_pause: Pause | None = None
-        self._unread: set[str] = set()
+        self._store_is_unread = False
+        self._unread: set[str] = set()  # namespaces
+        self._unwithdrawn: set[str] = set()  # the keys of copies, once that has been logged
         self._resynced_at = asyncio.get_running_loop().time()
 
     async def run(self) -> None:
@@ -183,10 +185,11 @@ class Manager:
         cloud, documents = self._cloud, self._cloud.documents
         while True:
             store, unread = await asyncio.gather(cloud.read_store([]), documents.refresh(-math.inf))
+            self._store_is_unread = unread is not None or isinstance(store, Failure)
             # A pause is not over just because the store cannot be read.
-            if not (unread or isinstance(store, Failure)):
+            if not self._store_is_unread:
                 why = Facts(cloud.now(), (), store=store, peers=documents.peers_of("", ())).store_pause
-                self._store_pause = Pause(PAUSED, why) if why else None
+                self._store_pause = Pause(PAUSED, why, in_store=True) if why else None
                 self._show_pause()
             for key, document in list(documents.stored.items()):
                 if document.state.operator == self._installation:
@@ -209,9 +212,10 @@ class Manager:
             try:
                 await StateObject(store, key).delete()
             except CloudError as error:
-                logger.warning(
-                    "%s/%s could not be deleted, so its holds still bind: %s", store.url, key, error
-                )
+                if key not in self._unwithdrawn:
+                    text = "%s/%s could not be deleted, so its holds bind until a later try succeeds: %s"
+                    logger.warning(text, store.url, key, error)
+                self._unwithdrawn.add(key)
 
     def _share_stop(self, schedulers: Iterable[Scheduler]) -> None:
         """Put the emergency stop into each policy's state, so that it binds all who read the store."""
@@ -235,9 +239,14 @@ class Manager:
         # Every status must show the pause soon, whatever its interval. Each is checked every time,
         # because a sweep may have recorded a pause that began and ended between two checks.
         swept = (s for s in self._schedulers.values() if s.backend.status.mode not in (None, Mode.SUSPENDED))
-        behind = [s for s in swept if reworded or (s.backend.status.mode is Mode.PAUSED) != paused]
-        for scheduler, due in _staggered(behind):
+        for scheduler, due in _staggered(s for s in swept if reworded or self._is_behind(s.backend)):
             scheduler.sweep_by(due)
+
+    def _is_behind(self, backend: KubernetesBackend) -> bool:
+        """Return whether a sweep would change whether the policy is shown as paused."""
+        if self._store_is_unread and not self._own_pause:
+            return (shown := backend.ledger.result.pause) is not None and not shown.in_store
+        return (backend.status.mode is Mode.PAUSED) != (self._pause is not None)
 
 
 def _gist(pause: Pause | None) -> str | None:

@@ -115,8 +115,9 @@ async def _decide(
 
 def _store_pause(facts: Facts, last: SweepResult) -> Pause | None:
     if isinstance(facts.store, Failure):
-        return last.pause  # a pause is not over just because the store cannot be read
-    return Pause(PAUSED, facts.store_pause) if facts.store_pause else None
+        # Its pause is not over just because the store cannot be read.
+        return last.pause if last.pause and last.pause.in_store else None
+    return Pause(PAUSED, facts.store_pause, in_store=True) if facts.store_pause else None
 
 
 def _tell_of(plan: Plan, ledger: Ledger) -> None:

@@ -20,6 +20,7 @@ class Pause:
 
     reason: str
     why: str
+    in_store: bool = False  # it was read there, and is not the backend's own
 
 
 @dataclass(frozen=True, slots=True)

@@ -106,6 +106,8 @@ class KubernetesBackend(LastingBackend):
         current, forbidden = self._term.policies.get(self.ref.key), None
         if pause:
             forbidden = pause.why
+        elif self._term.lost_store:
+            forbidden = self._term.lost_store.cause
         elif current is None or current.ref.uid != self.ref.uid:
             forbidden = "the policy was deleted"
         elif current.ref.generation != order.author.generation or isinstance(current.policy.spec, Halt):
