@@ -1233,6 +1233,15 @@ spec:
                       properties:
                         required:
                           not: {}
+                - anyOf:
+                  - properties:
+                      owners:
+                        enum:
+                        - any value that is not blank, or no such field
+                  - not:
+                      properties:
+                        owners:
+                          not: {}
                 required:
                 - secretRef
                 type: object
@@ -1279,6 +1288,43 @@ spec:
                       Default: true for a cluster whose warnBefore is above zero.'
                     type: boolean
                     nullable: true
+                  owners:
+                    description: How to tell whose cluster it is, and to mention them.
+                    allOf:
+                    - anyOf:
+                      - properties:
+                          mentions:
+                            enum:
+                            - any value that is not blank, or no such field
+                      - not:
+                          properties:
+                            mentions:
+                              not: {}
+                    required:
+                    - label
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                    properties:
+                      label:
+                        description: The label whose value names a cluster's owner, such as owner.
+                        maxLength: 95
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'not a label: use lower-case letters, digits, _ and -'
+                          rule: size(self.trim()) <= 63 && self.trim().matches("^[^\\x00-\\x2c./:-@A-Z\\x5b-\\x5e`{-\\x7f]+$")
+                      mentions:
+                        description: 'For each value of that label, whom a warning mentions, such as {alice: U024BE7LH}.'
+                        additionalProperties:
+                          maxLength: 72
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'not a chat id: write a Slack member''s or group''s id, such as U024BE7LH,
+                              or Google Chat''s, such as users/1234'
+                            rule: size(self.trim()) <= 40 && self.trim().matches("^([UWS][A-Z0-9]+|users/[0-9]+)$")
+                        maxProperties: 1000
+                        type: object
+                        nullable: true
               prices:
                 description: US dollars an hour for a type of machine, accelerator or disk (one GiB), in place of
                   the built-in price.
@@ -1414,6 +1460,9 @@ spec:
                     hourlyCost:
                       description: US dollars, estimated; absent if unknown.
                       type: string
+                    costBasis:
+                      description: 'Why that is no list price: minimum, estimated, policy or otherRegion.'
+                      type: string
                     activity:
                       description: busy, connected, idle or unknown.
                       type: string
@@ -1484,6 +1533,9 @@ spec:
                       type: string
                     hourlyCost:
                       description: US dollars, estimated; absent if unknown.
+                      type: string
+                    costBasis:
+                      description: 'Why that is no list price: minimum, estimated, policy or otherRegion.'
                       type: string
                     activity:
                       description: busy, connected, idle or unknown.
@@ -1563,6 +1615,9 @@ spec:
                           type: string
                         hourlyCost:
                           description: US dollars, estimated; absent if unknown.
+                          type: string
+                        costBasis:
+                          description: 'Why that is no list price: minimum, estimated, policy or otherRegion.'
                           type: string
                         activity:
                           description: busy, connected, idle or unknown.

@@ -82,6 +82,17 @@ class SecretRef(Section):
     key: fields.SecretKey = Field("url", description="The key that holds the webhook's URL.")
 
 
+class Owners(Section):
+    label: fields.LabelKey = Field(
+        description="The label whose value names a cluster's owner, such as owner."
+    )
+    mentions: dict[fields.LabelKey, fields.ChatId] | None = Field(
+        None,
+        max_length=1000,
+        description="For each value of that label, whom a warning mentions, such as {alice: U024BE7LH}.",
+    )
+
+
 class Notify(Section):
     may_be_null = ("format",)
 
@@ -92,6 +103,7 @@ class Notify(Section):
         description="Start warnBefore only once the webhook has taken a notice that names the cluster. "
         "Default: true for a cluster whose warnBefore is above zero.",
     )
+    owners: Owners | None = Field(None, description="How to tell whose cluster it is, and to mention them.")
 
 
 _NEEDS_SELECTOR = "without a registry, say which clusters are meant: set selector.matchLabels or matchAll"

@@ -83,6 +83,9 @@ class Entry(StatusPart):
     reason: Reason = Field(description="The rule or limit that decided.")
     message: str = Field(description="The reason, for a person.")
     hourly_cost: str | None = Field(default=None, description="US dollars, estimated; absent if unknown.")
+    cost_basis: str | None = Field(
+        default=None, description="Why that is no list price: minimum, estimated, policy or otherRegion."
+    )
     activity: str | None = Field(default=None, description="busy, connected, idle or unknown.")
     last_used: Time | None = Field(default=None, description="Its last sign of life.")
     lifetime: str | None = Field(default=None, description="policy, label, or the name of an override.")

@@ -6,7 +6,7 @@ from datetime import datetime
 from ray_reaper.api.status import Entry, Outcome, Reason, Verdict
 from ray_reaper.api.values.times import format_time
 from ray_reaper.core.cluster import RayCluster
-from ray_reaper.core.cost.estimate import dollars
+from ray_reaper.core.cost.estimate import Cost, cost_basis, dollars
 from ray_reaper.core.evidence.activity import word_for
 from ray_reaper.core.rules import Ruling
 from ray_reaper.core.state.record import StillBilling
@@ -34,6 +34,10 @@ class Decision:
     def reap(self) -> bool:
         return self.verdict is Verdict.REAP
 
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.hourly_cost, cost_basis([self.cluster], self.ruling.case.spec.prices))
+
     def held_back(self, reason: Reason, why: str, reap_at: datetime | None = None) -> "Decision":
         message = f"{self.message}; {why}"
         return replace(self, verdict=Verdict.KEEP, reason=reason, message=message, reap_at=reap_at)
@@ -42,6 +46,7 @@ class Decision:
         case = self.ruling.case
         last_used = case.unused_since or case.seen.last_used
         known = {
+            "cost_basis": self.cost.basis,
             "activity": word_for(case.activity),
             "last_used": last_used and format_time(last_used),
             "lifetime": case.lifetime.source,

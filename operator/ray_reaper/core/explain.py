@@ -3,17 +3,18 @@
 No rule is restated here. The same facts are judged again at later moments, or with one of them changed.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import combinations
+from typing import NamedTuple
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Reason
 from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.text import counted
 from ray_reaper.api.values.times import format_time
-from ray_reaper.core import limits
+from ray_reaper.core import limits, windows
 from ray_reaper.core.cluster import Identity
 from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.activity import Busy, Connected, Idle
@@ -21,6 +22,7 @@ from ray_reaper.core.evidence.case import Case, open_cases
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.runs import RegistryRows
 from ray_reaper.core.evidence.store import StoreEvidence
+from ray_reaper.core.forecast import time_to_confirm
 from ray_reaper.core.holds import KEEP_LABEL, NO_HOLDS, Holds
 from ray_reaper.core.rules import Ruling, judge
 from ray_reaper.core.state.document import PolicyState
@@ -70,20 +72,52 @@ class Scene:
 _Change = tuple[str, Callable[[Scene], Scene]]
 
 
+class Way(NamedTuple):
+    """A sentence on what would change the verdict."""
+
+    sentence: str
+    acts_at: datetime | None = None  # when an enforcing operator would then delete, if it would
+    needs: frozenset[str] = frozenset()  # what must happen first, besides that time passes
+
+    def is_before(self, other: "Way") -> bool:
+        both = self.acts_at and other.acts_at and self.acts_at < other.acts_at
+        return bool(both) and self.needs <= other.needs
+
+
 def what_would_change(decision: Decision, scene: Scene) -> list[str]:
-    """Return a sentence for each way in which the verdict could change."""
+    return [way.sentence for way in ways_to_change(decision, scene)]
+
+
+def ways_to_change(decision: Decision, scene: Scene) -> list[Way]:
     now, case = scene.facts.now, decision.ruling.case
     scene = replace(scene, state=PolicyState(records={scene.identity: case.record._replace(seen=case.seen)}))
     if decision.reap:
-        return list(_once_reapable(decision))
+        reapable, hold = _once_reapable(decision)
+        return [Way(reapable, _acts_at(decision.ruling)), Way(hold)]
     if decision.reason is Reason.OUTSIDE_WINDOW and decision.reap_at:
-        return [f"reapable {_when(decision.reap_at, now)}, when a window opens"]
+        return [
+            Way(f"reapable {_when(decision.reap_at, now)}, when a window opens", _acts_at(decision.ruling))
+        ]
     if lifts := _WHAT_LIFTS.get(decision.reason):
-        return [lifts]
-    ways = list(_ways_to_reapable(scene)) or [_why_never(scene)]
+        return [Way(lifts, _acts_at(decision.ruling) if decision.reason is Reason.OVER_BUDGET else None)]
+    ways = list(_ways_to_reapable(scene)) or [Way(_why_never(scene))]
     if decision.reason is Reason.RUN_LIVE and not case.lifetime.idle:
-        ways.append("if its launcher was killed, its row stays live: set idleTTL, or use `remove --drain`")
+        ways.append(
+            Way("if its launcher was killed, its row stays live: set idleTTL, or use `remove --drain`")
+        )
     return ways
+
+
+def soonest(own: Sequence[Way], others: Mapping[str, Sequence[Way]]) -> list[str]:
+    """Return one policy's sentences, with another policy's in place of each that promises too much time."""
+    rivals = [(name, way) for name, ways in others.items() for way in ways if way.acts_at]
+    every = [*own, *(way for _, way in rivals)]
+    named = [way._replace(sentence=f"under the policy {name}, {way.sentence}") for name, way in rivals]
+    return [way.sentence for way in (*named, *own) if not any(other.is_before(way) for other in every)]
+
+
+def _acts_at(ruling: Ruling) -> datetime | None:
+    return windows.first_open(ruling.case.spec.windows, ruling.case.now + time_to_confirm(ruling))
 
 
 def _once_reapable(decision: Decision) -> Iterator[str]:
@@ -96,7 +130,7 @@ def _once_reapable(decision: Decision) -> Iterator[str]:
     yield f"to keep it, add to the policy: holds: [{{name: {decision.cluster.name}}}]"
 
 
-def _ways_to_reapable(scene: Scene) -> Iterator[str]:
+def _ways_to_reapable(scene: Scene) -> Iterator[Way]:
     """Try time alone, then each change, then several; say only what is sooner than with fewer changes."""
     changes, now = list(_changes(scene.case())), scene.facts.now
     renewed = (lease := scene.case().lease) is not None and lease.renewed
@@ -115,13 +149,15 @@ def _ways_to_reapable(scene: Scene) -> Iterator[str]:
         window = ", when a window opens" if due.reap_at else ""
         if chosen:
             condition = " and ".join(phrase for phrase, _ in chosen)
-            yield f"if {condition} now: reapable {_when(moment, now)}{window} ({ruling.reason})"
+            sentence = f"if {condition} now: reapable {_when(moment, now)}{window} ({ruling.reason})"
         else:
             proviso = _PROVISO.get(ruling.reason, "")
             lease_ends = renewed and ruling.case.lease and ruling.case.lease.ended_for is not None
             if lease_ends and not scene.spec.leases:
                 proviso += " and its lease is not renewed"
-            yield f"reapable {_when(moment, now)}{proviso}{window} ({ruling.reason}, {format_time(moment)})"
+            grounds = f"{ruling.reason}, {format_time(moment)}"
+            sentence = f"reapable {_when(moment, now)}{proviso}{window} ({grounds})"
+        yield Way(sentence, _acts_at(ruling), frozenset(phrase for phrase, _ in chosen))
 
 
 def _first_reap(scene: Scene) -> Ruling | None:

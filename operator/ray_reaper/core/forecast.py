@@ -11,7 +11,7 @@ from ray_reaper.core import windows
 from ray_reaper.core.cost.estimate import dollars, total_cost
 from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.case import Case
-from ray_reaper.core.rules import judge
+from ray_reaper.core.rules import Ruling, judge
 
 
 def with_reap_time(decision: Decision, confirmed: bool) -> Decision:
@@ -23,11 +23,17 @@ def with_reap_time(decision: Decision, confirmed: bool) -> Decision:
             case = replace(case, lease=replace(lease, ended_for=lease.ended_for + wait))
         # The rules say whether the TTL's end is enough: a protection or a lease may outweigh it.
         if (ruling := judge(replace(case, now=case.now + wait))).reap:
-            if confirmed and ruling.inferred:
-                confirming = min(spec.interval * (spec.confirmations - 1), LONGEST)
-                wait += max(case.lifetime.warn_before.length, confirming)
+            if confirmed:
+                wait += time_to_confirm(ruling)
             return replace(decision, reap_at=windows.first_open(spec.windows, case.now + wait))
     return decision
+
+
+def time_to_confirm(ruling: Ruling) -> timedelta:
+    """Return how long the operator lets a new verdict of Reap stand before it acts."""
+    case = ruling.case
+    confirming = min(case.spec.interval * (case.spec.confirmations - 1), LONGEST)
+    return max(case.lifetime.warn_before.length, confirming) if ruling.inferred else timedelta(0)
 
 
 def _times_left(case: Case) -> Iterator[timedelta]:

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from ray_reaper.api.policy import Owners
 from ray_reaper.api.status import Entry, Mode, Verdict
 from ray_reaper.api.values.text import one_line
+from ray_reaper.core.cost.estimate import describe_price
 from ray_reaper.core.scope.fairness import in_turns
 from ray_reaper.core.state.document import Change, Kind
 
@@ -21,10 +23,14 @@ class Notice:
     changes: Sequence[Change]  # oldest first
     store: str | None  # with one, an owner can keep a cluster
     has_kubectl: bool
+    owners: Owners | None = None
 
     @property
     def policy(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    def owner_of(self, change: Change) -> str | None:
+        return change.labels.get(self.owners.label) if self.owners else None
 
 
 class Message(NamedTuple):
@@ -84,7 +90,8 @@ def _grouped(changes: Sequence[Change]) -> _Groups:
 def _as_json(notice: Notice, groups: _Groups, breaker: list[Change]) -> Iterator[Message]:
     def item(entry: Entry, change: Change) -> dict[str, Any]:
         commands = _commands(notice, entry) if change.kind is Kind.PLANNED else {}
-        return {**entry.to_json(), "labels": dict(change.labels), **commands}
+        owned = {"owner": owner} if (owner := notice.owner_of(change)) else {}
+        return {**entry.to_json(), "labels": dict(change.labels), **owned, **commands}
 
     for start in range(0, max(1, *map(len, groups.values())), _MOST_IN_JSON):
         page = {kind: group[start : start + _MOST_IN_JSON] for kind, group in groups.items()}
@@ -118,14 +125,23 @@ def _for_chat(notice: Notice, groups: _Groups, breaker: list[Change]) -> Iterato
 
 
 def _item_for_chat(notice: Notice, entry: Entry, change: Change) -> str:
-    cost = f", about ${entry.hourly_cost}/h" if entry.hourly_cost else ""
+    cost = f", {describe_price(entry.hourly_cost, entry.cost_basis)}" if entry.hourly_cost else ""
     name = _inert(f"{entry.name} ({entry.project}, {entry.region}{cost})", _NAME_BYTES)
     item = f"\n• {name}: {_inert(entry.message, _SENTENCE_BYTES)}"
     if labels := ", ".join(map("=".join, sorted(change.labels.items()))):
         item += f"\n    Labels: {_inert(labels, _LABELS_BYTES)}"
     if change.kind is Kind.PLANNED:
-        item += f"\n    {_when(entry, notice.mode)}.{_way_out(notice, entry)}"
+        item += f"\n    {_mention(notice, change)}{_when(entry, notice.mode)}.{_way_out(notice, entry)}"
     return item
+
+
+def _mention(notice: Notice, change: Change) -> str:
+    """Anyone can set a label, so its value only picks from the policy's ids, and is never itself one."""
+    mentions = notice.owners.mentions if notice.owners else None
+    if not (chat_id := (mentions or {}).get(notice.owner_of(change) or "")):
+        return ""
+    prefix = {"U": "@", "W": "@", "S": "!subteam^"}.get(chat_id[0], "")  # Google Chat's needs none
+    return f"<{prefix}{chat_id}> "
 
 
 def _commands(notice: Notice, entry: Entry) -> dict[str, str]:

@@ -135,6 +135,16 @@ _FORMAT = text("a format", "^(slack|json)$", 16, "write slack or json")
 # An enum lets editors complete it. An enum cannot trim, so it also lists the line end of a block scalar.
 _FORMATS = {"type": "string", "enum": ["slack", "json", "slack\n", "json\n"]}
 MessageFormat = Annotated[Literal["slack", "json"], Parsed(_FORMAT.parse, _FORMATS)]
+# The id is put between < and > as it is, so nothing else may pass: "!channel" would call everyone.
+ChatId = Annotated[
+    str,
+    text(
+        "a chat id",
+        "^([UWS][A-Z0-9]+|users/[0-9]+)$",
+        40,
+        "write a Slack member's or group's id, such as U024BE7LH, or Google Chat's, such as users/1234",
+    ),
+]
 SecretName = Annotated[
     str, text("a Secret's name", "^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", 253, "use a-z, digits, . and -")
 ]
