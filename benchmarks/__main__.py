@@ -6,6 +6,7 @@ import click
 
 from benchmarks import (
     decide,
+    documents,
     holds,
     latency,
     memory,
@@ -37,6 +38,8 @@ _BENCHMARKS = {
     "scope": scope.measure,
     "memory": memory.measure,
     "probes": probes.measure,
+    "dashboards": probes.measure_one_sweep,
+    "documents": documents.measure,
     "store": store.measure,
     "report": report_history.measure,
     "usage": report_usage.measure,

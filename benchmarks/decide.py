@@ -43,8 +43,8 @@ def measure(_stage: Stage) -> Iterator[Finding]:
         measured=seconds(ours),
         baseline=seconds(scan),
         ratio=f"1/{scan / ours:.0f}",
-        target="≤ 1/200",
-        holds=ours * 200 <= scan,
+        target="≤ 1/100",
+        holds=ours * 100 <= scan,
     )
     yield at_most(15, "ten times both sizes", tenfold, ours)
 

@@ -11,10 +11,10 @@ from benchmarks.rig import fleet
 from benchmarks.rig.stage import Stage
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Reason
+from ray_reaper.backends.none import preview
 from ray_reaper.core.holds import NO_HOLDS, BindingHold, Holds, binding_holds
 from ray_reaper.core.scope.reach import EVERYWHERE
 from ray_reaper.sweep.services import connect
-from ray_reaper.backends.none import preview
 
 _POLICIES = 50
 _HOLDS_EACH = 100

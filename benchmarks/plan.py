@@ -14,8 +14,8 @@ from benchmarks.rig import fleet
 from benchmarks.rig.relay import seconds_in_emulator
 from benchmarks.rig.stage import Stage
 from ray_reaper.api.policy import PolicySpec
-from ray_reaper.sweep.services import connect
 from ray_reaper.backends.none import preview
+from ray_reaper.sweep.services import connect
 
 _T = TypeVar("_T")
 _LATENCY = 0.2

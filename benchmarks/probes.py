@@ -1,6 +1,7 @@
 """Asking Ray: 10,000 dashboards in one sweep, dashboards with long job lists, and open notebooks."""
 
 import asyncio
+import json
 import sys
 import time
 from collections import Counter
@@ -34,17 +35,19 @@ _JOBS = 12_000
 _TASKS = 10_000
 
 
-def measure(stage: Stage, clusters: int = 10_000) -> Iterator[Finding]:
+def measure(stage: Stage) -> Iterator[Finding]:
     yield from _open_notebooks()
     if sys.platform != "linux":
         yield "the rest is not measured: it reads /proc"
         return
-    yield from _one_sweep(stage, clusters)
     yield from _long_job_lists(stage)
 
 
-def _one_sweep(stage: Stage, clusters: int) -> Iterator[Finding]:
+def measure_one_sweep(stage: Stage, clusters: int = 10_000) -> Iterator[Finding]:
     """Every dashboard is idle, which takes more requests than a busy one."""
+    if sys.platform != "linux":
+        yield "not measured: it reads /proc"
+        return
     stage.start_afresh(_LATENCY)
     with serving_dashboards(RayState(_old_jobs(3)), _LATENCY) as rays:
         launches = [replace(each, dashboard=rays.url) for each in fleet.launches(clusters, regions=20)]
@@ -54,17 +57,21 @@ def _one_sweep(stage: Stage, clusters: int) -> Iterator[Finding]:
             applied = operator.apply("large", spec | {"idleTTL": "1d"})
             wait = _longest_wait_until_planned(operator, ["large"])
             first, peak = operator.first("large"), operator.megabytes("VmHWM")
-            ours = rays.take_served()
+            ours, cpu, state = rays.take_served(), operator.cpu_seconds(), operator.stored_state("large")
         asyncio.run(_ask_barely(rays.url, clusters))
         bare = rays.take_served()
     summary = first.status["summary"]
     expect("the clusters, and those unjudged", (summary["clusters"], summary["unjudged"]), (clusters, 0))
+    expect("the clusters remembered", json.loads(state)["clusters"], clusters)
     expect("the requests", ours.requests, bare.requests)
     yield at_most(1.25, f"{clusters:,} dashboards at 200 ms a call", ours.seconds, bare.seconds)
     yield f"{ours.requests.total():,} requests, to {AT_ONCE} dashboards at once, without TLS"
     yield within(_INTERVAL, "  the whole sweep", first.at - applied)
+    yield f"the operator used {seconds(cpu)} of CPU, its start included"
     yield peak_figure("  the operator's peak", peak)
     yield within(0.1, "  the longest wait for /healthz", wait)
+    size = len(state) / 1024
+    yield Figure(measure="  its state", measured=f"{size:.0f} KiB", target="< 1024 KiB", holds=size < 1024)
 
 
 def _longest_wait_until_planned(operator: Operator, names: Sequence[str]) -> float:

@@ -7,9 +7,9 @@ from benchmarks.report import Figure, Finding, expect
 from benchmarks.rig import fleet
 from benchmarks.rig.stage import Stage
 from ray_reaper.api.policy import PolicySpec
+from ray_reaper.backends.none import preview
 from ray_reaper.core.plan import Plan
 from ray_reaper.sweep.services import connect
-from ray_reaper.backends.none import preview
 
 
 def measure(stage: Stage) -> Iterator[Finding]:

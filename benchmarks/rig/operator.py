@@ -13,7 +13,7 @@ from http.client import HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import Any, Self
 
-from ray_reaper.api.policy import API_VERSION, KIND, PLURAL
+from ray_reaper.api.policy import API_VERSION, KIND, PLURAL, STATE_PLURAL
 from ray_reaper.sandbox.control_plane import ControlPlane
 from ray_reaper.sandbox.pod import Pod
 from ray_reaper.sandbox.process import SandboxError
@@ -23,6 +23,7 @@ _PATIENCE = 180
 _TRIES = 10
 _BETWEEN_PROBES = 0.005  # a wait may be under-measured by this much
 _POLICIES = f"/apis/{API_VERSION}/namespaces/{NAMESPACE}/{PLURAL}"
+_STATES = f"/apis/{API_VERSION}/namespaces/{NAMESPACE}/{STATE_PLURAL}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +70,7 @@ class Operator:
         self._watch.close()
         self.pod.process.stop()
         self._call("DELETE", _POLICIES)
+        self._call("DELETE", _STATES)  # no garbage collector runs here
 
     def apply(self, name: str, spec: dict[str, Any]) -> float:
         """Create a policy, and return the time just before it was sent."""
@@ -119,6 +121,10 @@ class Operator:
             time.sleep(_BETWEEN_PROBES)
         return longest
 
+    def stored_state(self, name: str) -> bytes:
+        """Return the policy's RayReapState, with its metadata, as the API server sends it."""
+        return self._call("GET", f"{_STATES}/{name}")
+
     def cpu_seconds(self) -> float:
         (amount,) = re.findall(r"^process_cpu_seconds_total (\S+)", self.pod.get("/metrics")[1], re.M)
         return float(amount)
@@ -133,9 +139,9 @@ class Operator:
                 if "lastSweepTime" in policy.get("status", {}):
                     self.seen.setdefault(policy["metadata"]["name"], []).append(Seen(at, policy["status"]))
 
-    def _call(self, method: str, path: str, body: str = "") -> None:
+    def _call(self, method: str, path: str, body: str = "") -> bytes:
         with closing(self._connect()) as connection:
-            self._request(connection, method, path, body).read()
+            return self._request(connection, method, path, body).read()
 
     def _connect(self) -> HTTPSConnection:
         return HTTPSConnection(self._address, context=self._tls)

@@ -69,14 +69,14 @@ class Stage:
         self.stand_ins.take_traffic()
 
     @contextmanager
-    def operator(self) -> Iterator[Operator]:
+    def operator(self, **variables: str) -> Iterator[Operator]:
         """Run a new operator process as the chart would, and yield it once it leads."""
         endpoints = self.endpoints
-        emulators = {
+        variables |= {
             VERTEX_EMULATOR: endpoints.vertex_emulator,
             BIGQUERY_EMULATOR: endpoints.bigquery_emulator,
         }
-        with running_pod(self._plane, NAMESPACE, emulators) as pod, Operator(self._plane, pod) as operator:
+        with running_pod(self._plane, NAMESPACE, variables) as pod, Operator(self._plane, pod) as operator:
             yield operator
 
     @cached_property

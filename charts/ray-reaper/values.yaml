@@ -48,7 +48,7 @@ notifySecrets: {}
 crds:
   # Turn this off in all but one release of a cluster.
   enabled: true
-  # Leave the CRD behind on uninstall. Deleting it would delete every policy, with its holds.
+  # Leave the CRDs behind on uninstall. Deleting them would delete every policy, with its holds and its state.
   keep: true
 
 # One replica leads and the others stand by.

@@ -150,6 +150,13 @@ full memory fires:
     condition_failing{namespace="team-a", policy="p", condition="Remembered", reason="MemoryFull"}: 1+0x40
   firing: {29m: [], 31m: [MemoryFull p]}
 
+state that cannot be written fires as a stale sweep, and not as a full memory:
+  series:
+    condition_failing{namespace="team-a", policy="p", condition="Remembered", reason="StateUnwritable"}: 1+0x40
+    last_success_timestamp_seconds{namespace="team-a", policy="p"}: 0+0x40
+    sweep_interval_seconds{namespace="team-a", policy="p"}: 300+0x40
+  firing: {29m: [], 35m: [SweepStale p]}
+
 unreadable store fires, and a change of cause does not restart the wait:
   series:
     condition_failing{namespace="team-a", policy="p", condition="StoreReadable", reason="One"}: 1+0x5 stale

@@ -7,6 +7,9 @@ POLICIES = {
     "list rayreappolicies",
     "watch rayreappolicies",
     "update rayreappolicies/status",
+    "get rayreapstates",
+    "create rayreapstates",
+    "update rayreapstates",
     "create events",
 }
 LEASE_AND_PAUSE = {
@@ -48,10 +51,10 @@ def test_empty_list_of_secrets_grants_none_and_not_all(objects):
     assert rights(objects["Role/team-b/ray-reaper"]) == POLICIES
 
 
-def test_nothing_but_the_crd_is_cluster_wide(objects):
+def test_nothing_but_the_crds_is_cluster_wide(objects):
     kinds = [each["kind"] for each in objects.values() if "namespace" not in each["metadata"]]
 
-    assert kinds == ["CustomResourceDefinition"]
+    assert kinds == ["CustomResourceDefinition"] * 2
 
 
 def test_nobody_is_given_the_right_to_edit_a_policy(objects):
@@ -60,7 +63,7 @@ def test_nobody_is_given_the_right_to_edit_a_policy(objects):
     assert bound == {"ray-reaper"}
 
 
-def test_editors_cannot_forge_confirmations_in_the_status(objects):
+def test_editors_cannot_forge_confirmations_in_the_status_or_the_state(objects):
     editor = objects["Role/team-a/ray-reaper-policy-editor"]
 
     assert [rule["resources"] for rule in editor["rules"]] == [["rayreappolicies"]]

@@ -11,7 +11,7 @@ from ray_reaper.api.crd import build_crds
 from ray_reaper.sandbox.chart import chart_path
 from ray_reaper.sandbox.tools import tool
 
-CRD = "CustomResourceDefinition/rayreappolicies.rayreaper.dev"
+CRDS = [f"CustomResourceDefinition/{plural}.rayreaper.dev" for plural in ("rayreappolicies", "rayreapstates")]
 EVERYTHING = Path(__file__).with_name("everything.yaml")
 ACCOUNT = "ray-reaper@acme-ml.iam.gserviceaccount.com"
 
@@ -39,7 +39,7 @@ def test_defaults_watch_one_namespace_and_need_no_other_crd(render):
     objects = render()
 
     assert set(objects) == {
-        CRD,
+        *CRDS,
         "Deployment/ops/ray-reaper",
         "Role/ops/ray-reaper",
         "Role/ops/ray-reaper-policy-editor",
@@ -53,12 +53,14 @@ def test_defaults_watch_one_namespace_and_need_no_other_crd(render):
 
 
 def test_crd_comes_through_the_template_unchanged(render):
-    assert render()[CRD]["spec"] == build_crds()[0]["spec"]
+    objects = render()
+
+    assert [objects[crd]["spec"] for crd in CRDS] == [crd["spec"] for crd in build_crds()]
 
 
 def test_crd_can_be_left_out_or_let_go(render):
-    assert CRD not in render(crds={"enabled": False})
-    assert "annotations" not in render(crds={"keep": False})[CRD]["metadata"]
+    assert not render(crds={"enabled": False}).keys() & set(CRDS)
+    assert not any("annotations" in render(crds={"keep": False})[crd]["metadata"] for crd in CRDS)
 
 
 def test_own_namespace_comes_first_and_once_with_its_projects(render):

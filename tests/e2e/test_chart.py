@@ -13,6 +13,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from ray_reaper.core.state.codec import decode_state
 from ray_reaper.sandbox.chart import chart_path
 from ray_reaper.sandbox.control_plane import ControlPlane
 from ray_reaper.sandbox.pod import loopback_values, running_pod
@@ -21,12 +22,14 @@ from tests.support import manual
 from tests.support.container import running_container
 from tests.support.history import stored_lines
 from tests.support.launches import Launches
-from tests.support.operator_checks import reaped_total
+from tests.support.operator_checks import condition, conditions_of, reaped_total, reasons
+from tests.support.operator_cluster import Api
 from tests.support.stored import put_holder
 from tests.support.wait import wait_for
 
 ROOT = Path(__file__).parents[2]
 CRD = "crd/rayreappolicies.rayreaper.dev"
+CRDS = (CRD, "crd/rayreapstates.rayreaper.dev")
 SPEC = {"project": "acme-ml", "regions": ["us-central1"], "registry": {"dataset": "runs"}}
 
 
@@ -40,14 +43,14 @@ def _own_plane():
 @pytest.fixture
 def plane(_own_plane):
     yield _own_plane
-    _own_plane.kubectl("delete", CRD, "--ignore-not-found")
+    _own_plane.kubectl("delete", *CRDS, "--ignore-not-found")
 
 
 def install(plane, namespace, *flags, **values):
     where = ["--namespace", namespace, "--create-namespace"]
     command = ["upgrade", "--install", "ray-reaper", chart_path(), *where, "--values=-", *flags]
     result = plane.helm(*command, stdin=json.dumps(values))
-    plane.kubectl("wait", "--for=condition=Established", CRD)
+    plane.kubectl("wait", "--for=condition=Established", *CRDS)
     return result
 
 
@@ -99,6 +102,36 @@ def test_install_upgrade_and_uninstall_leave_the_policies(plane):
     install(plane, "life")
 
 
+def test_neither_role_for_people_can_write_a_state_or_a_status(plane):
+    def may_write(user, target):
+        resource, _, subresource = target.partition("/")
+        where = {
+            "namespace": "people",
+            "group": "rayreaper.dev",
+            "resource": resource,
+            "subresource": subresource,
+        }
+        verbs = ("create", "update", "patch", "delete", "deletecollection")
+        reviews = ({"spec": {"user": user, "resourceAttributes": where | {"verb": verb}}} for verb in verbs)
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        return any(Api(plane).call("POST", path, review)["status"]["allowed"] for review in reviews)
+
+    def writes_of(role):
+        plane.kubectl("-n", "people", "create", "rolebinding", role, f"--role={role}", f"--user={role}")
+        wait_for(
+            lambda: plane.kubectl("-n", "people", "get", "rrp", f"--as={role}", check=False).returncode == 0,
+            "the binding",
+        )
+        targets = ("rayreappolicies", "rayreappolicies/status", "rayreapstates")
+        return {target for target in targets if may_write(role, target)}
+
+    plane.kubectl("create", "namespace", "people")
+    install(plane, "people-ops", tenants={"people": ["acme-ml"]})
+
+    assert writes_of("ray-reaper-policy-viewer") == set()
+    assert writes_of("ray-reaper-policy-editor") == {"rayreappolicies"}
+
+
 def test_upgrade_reaches_the_crd(plane, tmp_path):
     older = tmp_path / "ray-reaper"
     plane.helm("package", chart_path(), "--destination", tmp_path)
@@ -138,7 +171,7 @@ def test_numbers_and_booleans_are_accepted_wherever_kubernetes_wants_a_string(pl
 
 def test_new_release_adopts_a_kept_crd_as_the_install_page_says(plane):
     plane.helm("install", "former", chart_path(), "--namespace", "former", "--create-namespace")
-    plane.kubectl("wait", "--for=condition=Established", CRD)
+    plane.kubectl("wait", "--for=condition=Established", *CRDS)
     apply_policy(plane, "former", "kept")
     plane.helm("uninstall", "former", "--namespace", "former")
     with pytest.raises(SandboxError, match="cannot be imported"):
@@ -203,6 +236,12 @@ def test_operator_does_all_its_work_with_the_rendered_arguments_and_rights(plane
         wait_for(lambda: lease()["renewTime"] != lease()["acquireTime"], "the Lease to be renewed")
 
         assert vertex.names() == ["sf-ray-live"]
+        state, policy = get(plane, "team", "rayreapstate/ours"), get(plane, "team", "rayreappolicy/ours")
+        (owner,) = state["metadata"]["ownerReferences"]
+        assert (owner["kind"], owner["uid"]) == ("RayReapPolicy", policy["metadata"]["uid"])
+        # Where the API server checks owner references, blocking would need a right to the finalizers.
+        assert not owner.get("blockOwnerDeletion")
+        assert (decode_state(state).reaped_total, "memory" in policy["status"]) == (1, False)
         assert pod.get("/healthz")[0] == 200
         assert series_that_the_chart_reads() <= series_in(pod.get("/metrics")[1])
         pod.process.stop()
@@ -224,6 +263,34 @@ def test_store_value_gives_the_operator_its_leases_and_its_history(plane, vertex
         (line,) = wait_for(lambda: stored_lines(bucket_store), "a line of history")
 
     assert (line["policy"], line["reason"], vertex.names()) == ("stored/leases", "LeaseReleased", ["held"])
+
+
+@pytest.mark.parametrize("mended", ["back", "none"])
+def test_upgrade_that_drops_the_store_keeps_every_cluster_until_it_is_back_or_none(
+    plane, vertex, bucket_store, mended
+):
+    namespace, emulators = f"store-{mended}", {"VERTEX_EMULATOR_HOST": vertex.address}
+
+    def policy():
+        return get(plane, namespace, "rayreappolicy/old")
+
+    install(plane, namespace, *loopback_values(), store=bucket_store.url)
+    spec = {"registry": None, "selector": {"matchAll": True}, "maxAge": "30m", "confirmations": 1}
+    apply_policy(plane, namespace, "old", **spec, dryRun=False, interval="1s")
+    with running_pod(plane, namespace, emulators):
+        wait_for(lambda: condition(policy(), "StoreReadable") == "True Read", "a sweep with the store")
+
+    vertex.add("cluster")
+    install(plane, namespace, *loopback_values())
+    with running_pod(plane, namespace, emulators):
+        wait_for(lambda: reasons(policy()) == {"cluster": "StoreUnavailable"}, "the cluster to be kept")
+        message = conditions_of(policy())["StoreReadable"]["message"]
+        assert bucket_store.url in message and "set it to none" in message
+    assert vertex.deletes == []
+
+    install(plane, namespace, *loopback_values(), store=bucket_store.url if mended == "back" else "none")
+    with running_pod(plane, namespace, emulators):
+        wait_for(lambda: reaped_total(policy()) == 1, "the delete")
 
 
 def test_operator_reaps_as_user_65532_with_no_capabilities_and_a_read_only_root(

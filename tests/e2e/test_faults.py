@@ -53,8 +53,10 @@ def leader_and_standby(home):
         yield leader, other if leader is one else one
 
 
-def accepted(policy):
-    return len(policy["status"].get("memory", {}).get("accepted", []))
+def accepted(home):
+    """How many deletes the policy's state has as accepted, and not yet verified."""
+    records = home.state(NAME).records.values() if home.get(NAME)["status"].get("lastSweepTime") else ()
+    return sum(bool(record.delete and record.delete.accepted) for record in records)
 
 
 def outcomes(*operators):
@@ -68,7 +70,7 @@ def test_standby_finishes_the_deletes_of_a_leader_that_ends_among_them(home, ver
         vertex.add(name, on_delete=Sticks())
     with leader_and_standby(home) as (leader, standby):
         home.create(NAME, SPEC)
-        home.until(NAME, lambda policy: accepted(policy) == 5, "five accepted deletes")
+        home.until(NAME, lambda _: accepted(home) == 5, "five accepted deletes")
         assert leader.end(ending) == (0 if ending is signal.SIGTERM else -ending)
         for name in names:
             vertex.remove(name)
@@ -76,8 +78,8 @@ def test_standby_finishes_the_deletes_of_a_leader_that_ends_among_them(home, ver
         # After a SIGTERM the Lease is released, so the standby does not sit out its 15 seconds.
         holder = home.kubectl("get", "lease", "ray-reaper", "--output=jsonpath={.spec.holderIdentity}")
         assert (holder != "" and holder in leader.log) == (ending is signal.SIGKILL)
-        policy = home.until(NAME, lambda policy: not accepted(policy), "the standby to verify them")
-        assert (reaped_total(policy), sorted(vertex.deletes)) == (5, names)
+        policy = home.until(NAME, lambda policy: reaped_total(policy) >= 5, "the standby to verify them")
+        assert (reaped_total(policy), accepted(home), sorted(vertex.deletes)) == (5, 0, names)
         assert outcomes(leader, standby) == ["Reaped"] * 5
 
 
@@ -112,7 +114,7 @@ def test_no_delete_starts_while_the_api_server_is_away_and_none_is_forgotten(pla
     vertex.add("before", on_delete=Sticks())
     with operator_in(home) as operator:
         home.create(NAME, SPEC)
-        home.until(NAME, accepted, "the first delete")
+        home.until(NAME, lambda _: accepted(home), "the first delete")
         plane.stop_apiserver()
         try:
             vertex.remove("before")
@@ -200,6 +202,35 @@ def test_missing_crd_and_denied_right_fail_healthz_until_they_are_mended(plane, 
             install_crd(plane)
         operator.wait_ready()
         home.create(NAME, SPEC)
+        home.until(NAME, reaped_total, "the delete")
+
+
+def test_upgrade_that_lacks_the_states_crd_or_its_rights_fails_healthz_with_the_fix(plane, home, vertex):
+    def healthz_says(*lines):
+        return operator.get("/healthz") == (503, "".join(f"{line}\n" for line in lines))
+
+    vertex.add("cluster")
+    home.create(NAME, SPEC)
+    role = json.loads(home.kubectl("get", "role", "ray-reaper", "--output=json"))["rules"]
+    without = [rule for rule in role if rule["resources"] != ["rayreapstates"]]
+    home.kubectl("patch", "role", "ray-reaper", "--patch", json.dumps({"rules": without}))
+    plane.kubectl("delete", "crd", "rayreapstates.rayreaper.dev")
+    with operator_in(home) as operator:
+        try:
+            missing = (
+                "the CRD rayreapstates.rayreaper.dev is missing: install the chart, or manifests/crd.yaml"
+            )
+            operator.child.wait_until(lambda: healthz_says(missing))
+        finally:
+            install_crd(plane)
+        denied = [
+            f"the operator may not {verb} rayreapstates in {home.name}: add that to its Role"
+            for verb in ("get", "create", "update")
+        ]
+        wait_for(lambda: healthz_says(*denied), "the missing rights")
+        assert vertex.deletes == []
+
+        home.kubectl("patch", "role", "ray-reaper", "--patch", json.dumps({"rules": role}))
         home.until(NAME, reaped_total, "the delete")
 
 

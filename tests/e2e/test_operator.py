@@ -1,6 +1,7 @@
 """Whole journeys, through one operator with the least rights, a real API server and the real clients."""
 
 import itertools
+import json
 import shlex
 import signal
 
@@ -73,7 +74,7 @@ def apply(home, operator, launches):
         home.create(name, {"project": "acme-ml", "regions": [region], "registry": registry} | fields)
         return name
 
-    create.region = region
+    create.name, create.region = name, region
     yield create
     home.kubectl("delete", "rayreappolicy", name, "--ignore-not-found")
 
@@ -164,6 +165,26 @@ def test_what_gets_past_the_api_server_stalls(home, tenant, apply):
     assert condition(tenant.until("not-theirs", swept, "the stall"), "Stalled") == "True ProjectNotAllowed"
 
 
+def test_blank_that_kubectl_apply_drops_stalls_the_policy_until_it_is_corrected(plane, home, launches, apply):
+    def kubectl_apply(prefix):
+        spec = {"project": "acme-ml", "regions": [apply.region], "maxAge": "30m", "confirmations": 1}
+        spec |= {"selector": {"matchAll": True, "namePrefix": prefix}, "dryRun": False}
+        policy = {"apiVersion": "rayreaper.dev/v1alpha1", "kind": "RayReapPolicy", "spec": spec}
+        manifest = json.dumps(policy | {"metadata": {"name": apply.name}})
+        plane.kubectl("--namespace", home.name, "apply", "--filename=-", stdin=manifest)
+
+    for name in ("scratch-1", "production"):
+        launches.vertex.add(name, region=apply.region)
+    kubectl_apply(None)
+    stalled = conditions_of(home.until(apply.name, swept, "the stall"))["Stalled"]
+    assert (stalled["reason"], launches.vertex.deletes) == ("InvalidSpec", [])
+    assert "namePrefix" in stalled["message"] and "apply it again" in stalled["message"]
+
+    kubectl_apply("scratch-")
+    policy = home.until(apply.name, reaped_total, "the delete")
+    assert (condition(policy, "Stalled"), launches.vertex.names()) == (None, ["production"])
+
+
 def test_huge_error_and_hung_region_spoil_neither_the_status_nor_the_rest(
     home, operator, vertex, launches, apply
 ):
@@ -217,6 +238,7 @@ def test_trial_of_a_tenants_folder_with_a_store_and_its_pause(plane, dashboard, 
                 "regions": ["us-central1"],
                 "holds": [{"name": "notbook"}],
             }
+            operator.wait_leading()
             home.create("trial", spec | where | {"interval": "1s"})
             home.until("trial", lambda p: p["status"].get("trial", {}).get("unobserved") == 0, "the trial")
             ray.jobs.append(job())
@@ -226,6 +248,6 @@ def test_trial_of_a_tenants_folder_with_a_store_and_its_pause(plane, dashboard, 
             heading, row = home.kubectl("get", "rrp", "trial", "-o", "wide").splitlines()
             assert heading.split()[-4:] == ["WOULD-REAP", "USED-AGAIN", "UNOBSERVED", "AVOIDABLE"]
             assert (row.split()[1:3], row.split()[-4:]) == (["True", "Paused"], ["1", "1", "0", "0.00"])
-            assert home.get("trial")["status"]["memory"]["trial"]["clusters"]
+            assert [record.watch.used_again for record in home.state("trial").records.values()] == [True]
             assert operator.end(signal.SIGTERM) == 0
     assert sorted(line["event"] for line in stored_lines(directory_store)) == ["usedAgain", "wouldReap"]

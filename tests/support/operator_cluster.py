@@ -9,6 +9,7 @@ from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from ray_reaper.core.state.codec import decode_state
 from tests.support.operator_checks import check_status
 from tests.support.wait import wait_for
 
@@ -16,7 +17,8 @@ CRD = Path(__file__).parents[2] / "manifests/crd.yaml"
 _GROUP = "rayreaper.dev"
 _RULES = [
     {"apiGroups": [_GROUP], "resources": ["rayreappolicies"], "verbs": ["get", "list", "watch"]},
-    {"apiGroups": [_GROUP], "resources": ["rayreappolicies/status"], "verbs": ["patch", "update"]},
+    {"apiGroups": [_GROUP], "resources": ["rayreappolicies/status"], "verbs": ["update"]},
+    {"apiGroups": [_GROUP], "resources": ["rayreapstates"], "verbs": ["get", "create", "update"]},
     {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]},
     {"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["hook"], "verbs": ["get"]},
     {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["ray-reaper-pause"], "verbs": ["get"]},
@@ -31,9 +33,9 @@ _RULES = [
 _numbers = itertools.count(1)
 
 
-def install_crd(plane):
-    plane.kubectl("apply", "--server-side", "--filename", CRD)
-    wait_for(lambda: plane.kubectl("get", "rayreappolicies", check=False).returncode == 0, "the CRD")
+def install_crd(plane, file=CRD):
+    plane.kubectl("apply", "--server-side", "--filename", file)
+    plane.kubectl("wait", "--for=condition=Established", "--filename", file)
 
 
 class Api:
@@ -70,6 +72,7 @@ class Namespace:
         self.api = Api(plane)
         self.name = f"operator-{next(_numbers)}"
         self._policies = f"/apis/{_GROUP}/v1alpha1/namespaces/{self.name}/rayreappolicies"
+        self._states = f"/apis/{_GROUP}/v1alpha1/namespaces/{self.name}/rayreapstates"
         self._core = f"/api/v1/namespaces/{self.name}"
         self._seen = []
         self._by_hand = set()  # uid and resource version
@@ -130,6 +133,10 @@ class Namespace:
 
     def get(self, name):
         return self.api.call("GET", f"{self._policies}/{name}")
+
+    def state(self, name):
+        """What the policy's RayReapState holds. It is written before the status that shows it."""
+        return decode_state(self.api.call("GET", f"{self._states}/{name}"))
 
     def until(self, name, holds, what, timeout=60):
         """Wait for something to be true of a policy, and return the policy."""

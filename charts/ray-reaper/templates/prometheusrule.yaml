@@ -164,15 +164,16 @@ spec:
               The owners of clusters under {{ $policy }} may get no warning before a delete.
               Notified says why: {{ $describe }}
 
+        # A state that cannot be written fails each sweep, which RayReaperSweepStale reports.
         - alert: RayReaperMemoryFull
-          expr: max by (namespace, policy) (ray_reaper_condition_failing{ {{- $watched -}} , condition="Remembered"}) > 0
+          expr: max by (namespace, policy) (ray_reaper_condition_failing{ {{- $watched -}} , condition="Remembered", reason="MemoryFull"}) > 0
           for: 30m
           labels: {{ $labels }}
           annotations:
             runbook_url: {{ print $runbook "#rayreapermemoryfull" | quote }}
             summary: A policy has more clusters than it can remember.
             description: >-
-              {{ $policy }} cannot time all of its clusters, so idle ones may never be reaped.
+              {{ $policy }} cannot time all of its clusters, so it reaps none on an inferred verdict, such as Idle.
               See: {{ $describe }}
 
         - alert: RayReaperStoreUnreadable
@@ -181,9 +182,9 @@ spec:
           labels: {{ $labels }}
           annotations:
             runbook_url: {{ print $runbook "#rayreaperstoreunreadable" | quote }}
-            summary: The store cannot be read, so no Ray cluster is being deleted.
+            summary: The store cannot be read or written, so Ray clusters are being kept.
             description: >-
-              {{ $policy }} is keeping every cluster, because any of them may have a keep or a lease.
+              {{ $policy }} keeps every cluster while the store cannot be read, and those with a lapsed lease while it refuses writes.
               StoreReadable says why: {{ $describe }}
 
         - alert: RayReaperHistoryNotWritten
