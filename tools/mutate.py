@@ -23,34 +23,37 @@ PACKAGE = ROOT / "operator" / "ray_reaper"
 _GATE, _RULES, _LIMITS = "core/test_gate.py", "core/test_rules.py", "core/test_limits.py"
 _LEASES, _EVIDENCE, _HOLDS = "core/test_leases.py", "core/test_evidence.py", "core/test_holds.py"
 _DELETE, _SCOPE, _REACH = "sweep/test_delete.py", "sweep/test_scope.py", "core/test_scope.py"
-_SENTENCES, _MEMORY, _PLAN = "core/test_sentences.py", "core/test_memory.py", "core/test_plan.py"
-_PLACES = "sweep/test_places.py"
+_SENTENCES, _STATE, _PLAN = "core/test_sentences.py", "core/test_state.py", "core/test_plan.py"
+_PLACES, _SECOND_LOOK = "sweep/test_places.py", "sweep/test_second_look.py"
+_TRIAL, _VETO = "core/test_trial.py", "core/test_rays_veto.py"
 _OFF_THE_LOOP = "sweep/test_planning_off_the_loop.py"
-_VERDICTS = (_RULES, _LEASES, _EVIDENCE, _SENTENCES)
-_OVER_SWEEPS = (_MEMORY, _LEASES, _EVIDENCE, _LIMITS, _PLAN)
+_VERDICTS = (_RULES, _LEASES, _EVIDENCE, _SENTENCES, _VETO)
+_OVER_SWEEPS = (_STATE, _LEASES, _EVIDENCE, _LIMITS, _PLAN)
 # Each module with the tests that should notice. The rest of core/ words, prices or reports a verdict.
 TESTS = {
-    "core/gate": (_GATE, _LEASES, _EVIDENCE, _DELETE),
-    "sweep/delete": (_DELETE, _LEASES),
-    "core/checks": (*_VERDICTS, _MEMORY),
+    "core/gate": (_GATE, _LEASES, _EVIDENCE, _VETO, _DELETE),
+    "sweep/delete": (_DELETE, _SECOND_LOOK, _LEASES),
+    "core/checks": (*_VERDICTS, _STATE),
     "core/evidence/lease": (_LEASES,),
     "core/holds": (_HOLDS, *_VERDICTS),
     "core/scope/reach": (_REACH, _HOLDS, _GATE),
     "core/evidence/runs": (_RULES, _EVIDENCE, _SENTENCES),
-    "core/evidence/case": (*_VERDICTS, _MEMORY, _HOLDS),
+    "core/evidence/case": (*_VERDICTS, _STATE, _HOLDS),
+    "core/lifetime": ("core/test_lifetimes.py",),
     "core/limits": (*_OVER_SWEEPS, _SENTENCES),
     "core/plan": (*_OVER_SWEEPS, _RULES, _HOLDS),
-    "core/memory/breakers": _OVER_SWEEPS,
-    "core/memory/capacity": _OVER_SWEEPS,
-    "core/memory/codec": _OVER_SWEEPS,
-    "core/memory/state": _OVER_SWEEPS,
-    "core/memory/transitions": _OVER_SWEEPS,
+    "core/state/codec": (_STATE,),
+    "core/state/document": (*_OVER_SWEEPS, _TRIAL),
+    "core/state/record": (*_OVER_SWEEPS, _VETO),
+    "core/state/transitions": (*_OVER_SWEEPS, _DELETE, _SECOND_LOOK),
+    "core/state/trial": (_TRIAL,),
     "core/rules": (*_VERDICTS, _GATE),
     "core/cluster": (_RULES, _REACH, _DELETE),
     "core/decision": (_LIMITS,),
     "core/windows": ("core/test_windows.py",),
     "core/admission/grants": ("core/test_admission.py",),
-    "sweep/run": (_DELETE, _OFF_THE_LOOP),
+    "sweep/reconcile": (_DELETE, _OFF_THE_LOOP),
+    "sweep/follow_up": (_DELETE, "controller/test_restarts.py"),
     "sweep/gather": (_DELETE, _LEASES, _SCOPE, _PLACES, "sweep/test_gather.py"),
     "sweep/places": (_PLACES, _SCOPE),
     "sweep/large_fleets": (_OFF_THE_LOOP,),

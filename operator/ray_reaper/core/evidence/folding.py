@@ -3,7 +3,7 @@
 import re
 
 # Read by Python and by BigQuery, which must agree.
-UNSPELLABLE = "[^a-z0-9]"
+UNSPELLABLE = "[^a-z0-9-]"
 _PATTERN = re.compile(UNSPELLABLE)
 
 

@@ -1,5 +1,6 @@
 """The registry's rows, and which of them speak of a given cluster."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -43,10 +44,13 @@ class RegistryRows:
     def by_run_id(self) -> dict[str, list[Row]]:
         """For each id that was asked about, the rows whose id starts with it once both are folded."""
         found: dict[str, list[Row]] = {fold(run_id): [] for run_id in self.asked}
-        lengths = sorted(set(map(len, found)))
+        # A row's first characters tell which lengths of prefix could match it: for most rows none, or one.
+        shortest, lengths = min(map(len, found), default=0), defaultdict(set)
+        for prefix in found:
+            lengths[prefix[:shortest]].add(len(prefix))
         for row in chain(self.headers, self.jobs):
             folded = fold(row.run_id)
-            for length in lengths:
+            for length in lengths.get(folded[:shortest], ()):
                 if length <= len(folded) and (rows := found.get(folded[:length])) is not None:
                     rows.append(row)
         return {run_id: found[fold(run_id)] for run_id in self.asked}
