@@ -238,3 +238,26 @@ async def test_policies_share_listings_and_download_each_document_once(rig, buck
     assert len(bucket.documents) == 80 and bucket.calls["write"] >= 3 * 40
     assert bucket.calls["read"] == 40
     assert bucket.calls["list"] <= 130 / 5
+
+
+async def test_suspended_policy_whose_holds_cannot_be_copied_is_not_ready(rig, bucket):
+    bucket.write_error = DeniedError("403")
+    rig.apply(suspend=True, holds=HOLDS)
+    await sleep(5)
+    assert {condition(rig.policy, kind) for kind in ("Ready", "StoreReadable")} == {"False StoreUnavailable"}
+    bucket.write_error = None
+    await sleep(15)
+    assert (condition(rig.policy, "Ready"), list(bucket.documents)) == ("True Suspended", [KEY])
+
+
+async def test_stop_that_has_ended_is_taken_out_of_the_copy_of_a_policy_that_cannot_be_read(rig, bucket):
+    rig.kube.config_maps.add(PAUSE)
+    rig.apply(suspend=True, holds=HOLDS)
+    await sleep(15)
+    assert bucket.documents[KEY].stop
+    rig.kube.fail("list_policies")
+    rig.kube.config_maps.clear()
+    await rig.restart_afresh()
+    await sleep(25)
+    copy = bucket.documents[KEY]
+    assert (copy.stop, len(copy.holds), rig.metric("paused", None)) == (None, 1, 0)

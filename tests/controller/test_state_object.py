@@ -174,3 +174,13 @@ async def test_lost_store_that_is_noticed_after_the_plan_stops_the_delete(rig):
     rig.apply()
     await sleep(100)
     assert rig.world.times("get") and rig.world.deletes == []
+
+
+async def test_suspended_policy_whose_state_cannot_be_written_is_not_ready(rig):
+    rig.kube.fail("put_state", code=403)
+    rig.apply(suspend=True)
+    await sleep(5)
+    assert condition(rig.policy, "Ready") == "False StateUnwritable"
+    rig.kube.heal()
+    await sleep(15)
+    assert condition(rig.policy, "Ready") == "True Suspended"

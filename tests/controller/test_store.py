@@ -160,3 +160,13 @@ async def test_policy_applied_while_a_paused_store_is_away_causes_no_storm_of_sw
     rig.apply(interval="10m")
     await sleep(300)
     assert (condition(rig.policy, "Ready"), len(rig.world.times("list"))) == ("False StoreUnavailable", 1)
+
+
+async def test_watch_of_the_store_that_has_died_is_a_problem_for_healthz(rig):
+    def crash(call):
+        raise ZeroDivisionError("on purpose")
+
+    await rig.use_store()
+    rig.world.before_call = crash
+    await sleep(5)
+    assert list(rig.manager.problems()) == ["the watch of the store has died"]

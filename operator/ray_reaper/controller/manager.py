@@ -72,7 +72,7 @@ class Manager:
         self._starts = StartTimes()
         metrics.history_pending_lines.set_function(lambda: cloud.history.pending if cloud.history else 0)
         self._schedulers: dict[str, Scheduler] = {}  # by uid
-        self._running: dict[str, asyncio.Task[None]] = {}
+        self._running: dict[str, asyncio.Task[None]] = {}  # those that must never end
         self._loops = Tasks()
         self._sweeping = False
         self._pause: Pause | None = None  # as last logged
@@ -91,7 +91,7 @@ class Manager:
             for scheduler, due in _staggered(self._schedulers.values()):
                 self._start(scheduler, due)
             if self._cloud.has_store:
-                self._loops.start(self._watch_store(), "the watch of the store")
+                self._running["store"] = self._loops.start(self._watch_store(), "the watch of the store")
             while True:
                 await asyncio.sleep(RESYNC_EVERY)
                 await self._resync()

@@ -14,7 +14,7 @@ from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.state.document import MOST_RECORDS
 from ray_reaper.core.state.record import Record, cluster_of
-from ray_reaper.sweep.result import SUSPENDED, SweepResult
+from ray_reaper.sweep.result import SUSPENDED, Halt, SweepResult
 from ray_reaper.views.causes import clusters_by_cause, locations_by_cause, name_of
 
 READY = "Ready"
@@ -63,9 +63,7 @@ def conditions_of(result: SweepResult, last: Sequence[Condition], now: datetime)
     if result.plan:
         observed = _of_plan(result, result.plan, now)
     elif halt := result.halt:
-        ready = Observation("True" if halt.reason == SUSPENDED else "False", halt.reason, halt.message)
-        stalled = ready._replace(status="True") if halt.stalled else None
-        observed = dict.fromkeys(TYPES) | {READY: ready, STALLED: stalled, REMEMBERED: _memory(result)}
+        observed = _of_halt(result, halt)
     conditions = merge(last, observed, result.generation, now) if result.starting is None else list(last)
     if result.starting is not None:
         message = "the first sweep under this spec is under way"
@@ -159,6 +157,19 @@ def _of_plan(result: SweepResult, plan: Plan, now: datetime) -> Observations:
     elif result.notice:
         observed[NOTIFIED] = _notice(result)
     return observed
+
+
+def _of_halt(result: SweepResult, halt: Halt) -> Observations:
+    ready = Observation("False", halt.reason, halt.message)
+    stalled = ready._replace(status="True") if halt.stalled else None
+    store, memory = None, _memory(result)
+    if result.unwritable:
+        message = f"the store refuses writes, so its readers may not know of the holds: {result.unwritable}"
+        store = Observation("False", Reason.STORE_UNAVAILABLE, message)
+    if halt.reason == SUSPENDED:
+        # Its holds still have a job to do, and they last and reach others only if they are written.
+        ready = store or memory or ready._replace(status="True")
+    return dict.fromkeys(TYPES) | {READY: ready, STALLED: stalled, STORE: store, REMEMBERED: memory}
 
 
 def _locations_read(plan: Plan) -> int:
