@@ -181,16 +181,16 @@ def test_changelogs_patches_remove_the_defaults_that_the_old_crd_saved_and_no_ot
         spec["registry"] = {"dataset": "runs", **registry}
         return json.dumps(yaml.safe_load(POLICY) | {"metadata": {"name": name}, "spec": spec})
 
-    def in_force(text):
+    def both_fields(text):
         spec = PolicySpec.parse(json.loads(text)["spec"])
-        return spec.notice_required, spec.registry.ignored_job_statuses
+        return spec.notify.required, spec.registry.ignored_job_statuses
 
     def stored(name):
-        return in_force(plane.kubectl("get", "rayreappolicy", name, "--output=json").stdout)
+        return both_fields(plane.kubectl("get", "rayreappolicy", name, "--output=json").stdout)
 
     def crd_has_no_defaults():
         created = plane.kubectl("create", "--dry-run=server", "-ojson", "-f-", stdin=policy("new", {}, {}))
-        return in_force(created.stdout) == (True, None)
+        return both_fields(created.stdout) == (None, None)
 
     with ControlPlane() as plane:  # not the shared one, whose CRD other tests need
         plane.kubectl("apply", "--server-side", "-f-", stdin=json.dumps(old))
@@ -207,7 +207,7 @@ def test_changelogs_patches_remove_the_defaults_that_the_old_crd_saved_and_no_ot
                 names = {"NAME": name, "NAMESPACE": "default"}
                 plane.kubectl(*(names.get(word, word) for word in words), check=name == "plain")
 
-        assert (stored("plain"), stored("chosen")) == ((True, None), (True, ("QUEUED",)))
+        assert (stored("plain"), stored("chosen")) == ((None, None), (True, ("QUEUED",)))
 
 
 @pytest.mark.parametrize(("denied", "completes"), [(["one"], True), (["one", "other"], False)])
