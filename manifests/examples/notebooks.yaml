@@ -11,7 +11,9 @@ spec:
     # The name that vertex_ray.create_ray_cluster gives when it is given none.
     namePrefix: ray-cluster-
   idleTTL: 4h
-  # An open notebook counts as busy, so only this ends a forgotten one.
+  # For a notebook that is left open, and runs nothing on Ray.
+  connectedIdleTTL: 24h
+  # Only this ends a job that never finishes.
   maxAge: 7d
   warnBefore: 1h
   holds:

@@ -41,14 +41,14 @@ def test_none_found_is_said_only_of_regions_that_were_read(cli, vertex):
 
 
 @pytest.mark.parametrize("labelled", [True, False])
-def test_the_starter_policy_selects_what_was_found_and_is_a_dry_run(cli, launches, monkeypatch, labelled):
+def test_the_suggested_command_selects_what_was_found_and_is_a_dry_run(cli, launches, monkeypatch, labelled):
     monkeypatch.delenv("SF_DATASET_ID")
     launches.finished() if labelled else launches.vertex.add("notebook")
 
-    starter = cli("list").stdout.partition("<<'EOF'\n")[2].removesuffix("EOF\n")
+    _, *starter = cli("list").stdout.splitlines()[-1].split()
 
-    assert "a dry run" in cli("validate", "-", stdin=starter).stdout
-    (entry,) = cli("reap-clusters", "--policy", "-", "-o", "json", stdin=starter).json["clusters"]
+    (entry,) = cli(*starter, "-o", "json").json["clusters"]
+    assert launches.vertex.deletes == []
     assert entry["reason"] == ("RunFinished" if labelled else "RayUnreachable")
 
 

@@ -96,11 +96,10 @@ def test_csv_keeps_its_columns_and_adds_the_new_ones_last(cli, company):
     assert (heading, row[8:]) == ([*released, "project", "activity", "idleSince"], ["ml-lab", "unknown", ""])
 
 
-def test_the_policy_that_list_prints_judges_all_that_it_listed(cli, company, dashboard):
+def test_the_command_that_list_prints_judges_all_that_it_listed(cli, company, dashboard):
     company.add("far", project="ml-lab", region="asia-east1", created=ago(days=1), dashboard=dashboard().url)
     listed = cli("list", "--folder", 2, "--project", "ml-prod", "--all-regions").stdout
-    starter = listed.partition("<<'EOF'\n")[2].removesuffix("EOF\n")
-    result = cli("reap-clusters", "--policy", "-", "-o", "json", stdin=starter)
+    result = cli(*listed.splitlines()[-1].split()[1:], "-o", "json")
     assert projects_of(result) == "ml-lab ml-lab ml-prod"
     assert [each["name"] for each in result.json["clusters"] if each["reason"] == "Idle"] == ["far"]
 

@@ -10,6 +10,8 @@ from google.cloud.bigquery import SchemaField, Table
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.backends.none import preview
 from ray_reaper.policyfile.manifests import read_manifests
+from ray_reaper.sandbox.demo.dashboard import session
+from ray_reaper.sandbox.vertex import Pool
 from ray_reaper.sweep.endpoints import Endpoints
 from ray_reaper.sweep.services import connect
 from tests.support.dashboard import driver
@@ -115,6 +117,32 @@ async def test_company(plan, vertex, dashboard):
         "training": "Busy",
         "ray-cluster-workshop-1": "Protected",
         "ray-cluster-workshop-2": "Idle",
+    }
+
+
+async def test_tiers(plan, vertex, dashboard):
+    vertex.hierarchy.add_project("acme-research", "organizations/88123")
+    idle, notebook = dashboard().url, dashboard(jobs=[session(hours_ago(5))]).url
+    h100, t4 = (
+        [Pool("a3-highgpu-8g", 1, "NVIDIA_H100_80GB", 8)],
+        [Pool("n1-standard-4", 1, "NVIDIA_TESLA_T4", 1)],
+    )
+    for name, url, more in [
+        ("cpus", idle, {}),
+        ("t4", idle, {"pools": t4}),
+        ("t4-open", notebook, {"pools": t4}),
+        ("h100-open", notebook, {"pools": h100}),
+        ("h100-asked-for-longer", notebook, {"pools": h100, "labels": {"ray-reaper-idle-ttl": "1d"}}),
+        ("h100-serving", idle, {"pools": h100, "labels": {"purpose": "serving"}}),
+    ]:
+        vertex.add(name, project="acme-research", created=hours_ago(6), dashboard=url, **more)
+    assert await plan("tiers.yaml") == {
+        "cpus": "WithinTTL",
+        "t4": "Idle",
+        "t4-open": "Busy",
+        "h100-open": "ConnectedIdle",
+        "h100-asked-for-longer": "Busy",
+        "h100-serving": "WithinTTL",
     }
 
 

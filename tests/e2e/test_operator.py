@@ -93,8 +93,8 @@ def test_policy_plans_then_reaps_and_verifies(home, operator, vertex, launches, 
     assert reasons(policy) == {done: "RunFinished", stuck: "RunFinished", live: "RunLive"}
     assert "finalizers" not in policy["metadata"] and "annotations" not in policy["metadata"]
     heading, row = home.kubectl("get", "rrp", name).splitlines()
-    assert (
-        " ".join(heading.split()) == "NAME READY MODE CLUSTERS REAPABLE KEPT REAPED WASTE/H LAST-SWEEP PLAN"
+    assert " ".join(heading.split()) == (
+        "NAME READY MODE CLUSTERS REAPABLE KEPT REAPED WASTE/H UNUSED/H NEXT NEXT-AT LAST-SWEEP PLAN"
     )
     assert row.split()[1:8] == ["True", "DryRun", "3", "2", "1", "0", "0.51"]
     assert vertex.deletes == []

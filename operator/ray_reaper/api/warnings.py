@@ -1,8 +1,10 @@
 """What is allowed in a policy, but is probably a mistake."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 
+from ray_reaper.api.override import Match
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.values.regions import VERTEX_REGIONS
 
@@ -16,7 +18,34 @@ def warnings_about(spec: PolicySpec) -> list[str]:
     ]
     if spec.scope and spec.scope.match_labels and not (spec.scope.folders or spec.scope.organization):
         warnings.append("spec.scope.matchLabels: has no effect on named projects: add folders, or remove it")
+    overrides = spec.overrides or ()
+    for index, later in enumerate(overrides):
+        if hider := next((each for each in overrides[:index] if _covers(each.match, later.match)), None):
+            warnings.append(
+                f"spec.overrides[{index}]: {later.name} never applies, since {hider.name} comes first and "
+                f"matches all that it does: move it above {hider.name}"
+            )
     return warnings
+
+
+def _covers(wide: Match, narrow: Match) -> bool:
+    cost = -1 if narrow.min_hourly_cost is None else narrow.min_hourly_cost
+    return (
+        (wide.labels or {}).items() <= (narrow.labels or {}).items()
+        and (wide.min_hourly_cost is None or wide.min_hourly_cost <= cost)
+        and _globs_cover(wide.accelerators, narrow.accelerators)
+        and _globs_cover(wide.projects, narrow.projects)
+    )
+
+
+def _globs_cover(wide: Sequence[str] | None, narrow: Sequence[str] | None) -> bool:
+    if wide is None or narrow is None:
+        return wide is None
+    # Only a * stands for all that another glob's wildcard does.
+    return all(
+        any(each == glob or (fnmatchcase(each, glob) and not {"?", "["} & set(glob)) for glob in wide)
+        for each in narrow
+    )
 
 
 def _regions_in(spec: PolicySpec) -> Iterator[tuple[str, str, str]]:

@@ -22,9 +22,10 @@ from ray_reaper.store.urls import parse_store_url
 from ray_reaper.sweep.endpoints import Endpoints
 
 # The rules of a first policy, which need nothing of a launcher.
-STARTER_RULES = {"selector": {"matchAll": True}, "idleTTL": "2h"}
+STARTER_RULES = {"selector": {"matchAll": True}, "idleTTL": "4h"}
+STARTER_FLAG = f"--idle-ttl {STARTER_RULES['idleTTL']}"
 DEFAULTS_IN_USE = "no --policy is given, so scale-forecasting's defaults are in use"
-PASS_A_POLICY = "pass --policy FILE (`ray-reaper list` prints a first one)"
+PASS_A_POLICY = f"add {STARTER_FLAG} to judge every Ray cluster by idle time, or pass --policy FILE"
 
 _ONE_PROJECT_FIELDS = ("registry", "quota")
 _SCOPE_FLAGS = "--folder, --organization or several projects"
@@ -44,6 +45,13 @@ class Target:
     @property
     def policy_name(self) -> str | None:
         return self.policy.full_name if self.policy else None
+
+    @property
+    def stand_in(self) -> str:
+        """What judges in place of a policy, if there is none."""
+        return (
+            DEFAULTS_IN_USE if self.spec.registry else "no --policy is given, so every Ray cluster is judged"
+        )
 
     @property
     def manifests(self) -> list[Manifest]:
@@ -80,11 +88,21 @@ def load_target(flags: Flags, overrides: Mapping[str, Any] | None = None) -> Tar
     where = flags.where
     if where.is_scope and flags.dataset:
         raise PolicyError(f"--dataset names one project's registry, so it cannot go with {_SCOPE_FLAGS}")
-    changes = {"registry": {"dataset": flags.dataset}, **(overrides or {})}
+    changes = {"registry": {"dataset": flags.dataset}, **flags.lifetime, **(overrides or {})}
     if flags.policies:
         target = _target_in(flags, changes, _read_files(flags.policies))
         return replace(target, rereadable=list(filter(can_be_read_again, target.files)))
     _refuse_name_without_file(flags)
+    if flags.lifetime:
+        if flags.dataset:
+            raise PolicyError(
+                "--dataset names a registry, but with --idle-ttl, --connected-idle-ttl or --max-age none is "
+                "read: leave it out, or put both in a file and pass --policy FILE"
+            )
+        if "connectedIdleTTL" in flags.lifetime and "idleTTL" not in flags.lifetime:
+            raise PolicyError(f"--connected-idle-ttl needs --idle-ttl: add it, such as {STARTER_FLAG}")
+        rules = _overlaid({"selector": STARTER_RULES["selector"]}, changes)
+        return Target(_spec_from_flags(where, rules), flags.store)
     if where.is_scope:
         raise PolicyError(
             f"{DEFAULTS_IN_USE}, and their registry belongs to one project: "

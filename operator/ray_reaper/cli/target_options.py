@@ -1,7 +1,7 @@
 """The flags that say where a command looks, and under which policy."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any
 
@@ -9,7 +9,7 @@ import click
 
 from ray_reaper.api.registry import Registry
 from ray_reaper.api.section import PolicyError
-from ray_reaper.api.values import places
+from ray_reaper.api.values import fields, places
 from ray_reaper.cli.options import parsed_by
 from ray_reaper.cli.store_option import store_option
 
@@ -47,6 +47,7 @@ class Flags:
     policy_name: str | None = None
     dataset: str | None = None
     store: str | None = None
+    lifetime: Mapping[str, str] = field(default_factory=dict)  # those given, by their fields in a policy
 
     @property
     def policy(self) -> str | None:
@@ -172,14 +173,46 @@ def policy_options(command: _Command) -> _Command:
     return _with_options(with_flags, _POLICY_OPTIONS)
 
 
+def _ttl_option(flag: str, text: str) -> Any:
+    def checked(value: str) -> str:
+        fields.parse_ttl(value)
+        return value
+
+    return click.option(flag, metavar="DURATION", callback=parsed_by(checked), help=text)
+
+
+_LIFETIME_OPTIONS = (
+    _ttl_option(
+        "--idle-ttl",
+        "Reap after this long with no work on Ray, such as 4h. With no --policy, this or "
+        "--max-age judges every Ray cluster, and no registry is read.",
+    ),
+    _ttl_option(
+        "--connected-idle-ttl",
+        "Reap after this long with a notebook connected that runs nothing. It needs an idle TTL.",
+    ),
+    _ttl_option("--max-age", "Reap at this age, even if the cluster is busy."),
+)
+
+
 def target_options(command: _Command) -> _Command:
     """Add all the options of a command that judges clusters, as one `flags` argument."""
 
     @wraps(command)
-    def with_store(flags: Flags, store: str | None, **others: object) -> None:
-        command(flags=replace(flags, store=store), **others)
+    def with_the_rest(
+        flags: Flags,
+        store: str | None,
+        idle_ttl: str | None,
+        connected_idle_ttl: str | None,
+        max_age: str | None,
+        **others: object,
+    ) -> None:
+        ttls = {"idleTTL": idle_ttl, "connectedIdleTTL": connected_idle_ttl, "maxAge": max_age}
+        lifetime = {name: value for name, value in ttls.items() if value}
+        command(flags=replace(flags, store=store, lifetime=lifetime), **others)
 
-    return where_options(projects_of_one_flag)(policy_options(store_option(with_store)))
+    judging = _with_options(store_option(with_the_rest), _LIFETIME_OPTIONS)
+    return where_options(projects_of_one_flag)(policy_options(judging))
 
 
 def _with_options(command: _Command, options: Sequence[Callable[[_Command], _Command]]) -> _Command:

@@ -91,7 +91,7 @@ def format_reap_plan(plan: ReapPlan) -> str:
     lines = [*header_lines(plan), *verdict_lines(plan, lambda cluster: cluster.region)]
     if plan.unmanaged:
         count = counted(plan.unmanaged, "Ray cluster")
-        fix = "to judge other launchers' clusters, use `ray-reaper reap-clusters --policy FILE`"
+        fix = "to judge other launchers' clusters, use `ray-reaper reap-clusters --idle-ttl 4h`"
         lines += ["", f"not selected: {count} without the label app=scale-forecasting; {fix}"]
     return "\n".join(lines)
 

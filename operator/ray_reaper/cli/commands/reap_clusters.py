@@ -14,7 +14,8 @@ from ray_reaper.cli.options import output_option, parsed_by
 from ray_reaper.cli.output import document, problems, terminal
 from ray_reaper.cli.output.describe import describe_search, place_of
 from ray_reaper.cli.output.outcomes import watch
-from ray_reaper.cli.target import DEFAULTS_IN_USE, PASS_A_POLICY, Target, load_target
+from ray_reaper.cli.output.starter import first_plan
+from ray_reaper.cli.target import DEFAULTS_IN_USE, Target, load_target
 from ray_reaper.cli.target_options import Flags, target_options
 from ray_reaper.core.cluster import why_unselected
 from ray_reaper.core.cost.estimate import dollars, total_cost
@@ -60,6 +61,7 @@ def command(
 
     \b
     Examples:
+      ray-reaper reap-clusters --project acme-ml --all-regions --idle-ttl 4h
       ray-reaper reap-clusters --project acme-ml --region us-central1,us-east4
       ray-reaper reap-clusters --policy policy.yaml --yes
     """
@@ -112,10 +114,12 @@ def _why_held(plan: Plan) -> Iterator[str]:
 
 def _warn_of_unheeded_fields(target: Target) -> None:
     spec = target.spec
+    warnings = [spec.warn_before, *(each.warn_before for each in spec.overrides or ())]
+    warn_before = max(filter(None, warnings), default=spec.warn_before)
     fields = {
         "dryRun": spec.dry_run,
         f"confirmations ({spec.confirmations})": spec.confirmations > 1,
-        f"warnBefore ({format_duration(spec.warn_before)})": spec.warn_before,
+        f"warnBefore ({format_duration(warn_before)})": warn_before,
         "notify": spec.notify,
     }
     if target.policy_name and (unheeded := [name for name, is_set in fields.items() if is_set]):
@@ -127,7 +131,7 @@ def _warn_of_unheeded_fields(target: Target) -> None:
 
 def _plan_lines(plan: Plan, target: Target) -> Iterator[str]:
     spec, reap_plan = plan.spec, reap_plan_of(plan, {})
-    yield f"policy: {target.policy_name or DEFAULTS_IN_USE}"
+    yield f"policy: {target.policy_name or target.stand_in}"
     if spec.scope:
         yield f"searched: {describe_search(spec, plan.facts)}"
     else:
@@ -147,7 +151,7 @@ def _describe_unselected(plan: Plan, target: Target) -> str:
     fix = (
         "see `ray-reaper list`"
         if target.policy_name
-        else f"to judge other launchers' clusters, {PASS_A_POLICY}"
+        else f"to judge other launchers' clusters by idle time: {first_plan(plan.spec)}"
     )
     return f"not selected: {count}, such as {first.name} ({why_unselected(first, plan.spec)}); {fix}"
 

@@ -1,8 +1,8 @@
 """`ray-reaper validate`: check policy files offline."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import click
 
@@ -14,6 +14,7 @@ from ray_reaper.cli.exits import Exit, leave
 from ray_reaper.cli.options import output_option
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.target import file_label, read_policy_file
+from ray_reaper.core.scope.overlap import overlap_with_other_ttls
 from ray_reaper.policyfile.manifests import Manifest
 
 
@@ -24,6 +25,7 @@ class _Finding:
     problems: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     summary: str = ""
+    spec: PolicySpec | None = None  # if it is valid
 
 
 @click.command("validate", short_help="Check policy files offline, as for a pull request.")
@@ -40,6 +42,7 @@ def command(files: tuple[str, ...], output: str) -> None:
       kubectl get rayreappolicy -o yaml | ray-reaper validate -
     """
     findings = [finding for file in dict.fromkeys(files) for finding in _check_file(file)]
+    findings = [_with_overlaps(finding, findings[:place]) for place, finding in enumerate(findings)]
     if output == "json":
         policies = [
             {
@@ -87,7 +90,25 @@ def _check(file: str, manifest: Manifest, uses_of_name: int) -> _Finding:
     mode = "suspended" if spec.suspended else "a dry run" if spec.dry_run else "DELETES"
     regions = "every region" if spec.all_regions else ", ".join(spec.regions)
     summary = f"{mode} in {_describe_projects(spec)} ({regions})"
-    return _Finding(file, manifest.full_name, warnings=tuple(warnings_about(spec)), summary=summary)
+    return _Finding(
+        file, manifest.full_name, warnings=tuple(warnings_about(spec)), summary=summary, spec=spec
+    )
+
+
+def _with_overlaps(finding: _Finding, earlier: Sequence[_Finding]) -> _Finding:
+    names = [
+        each.name
+        for each in earlier
+        if finding.spec and each.spec and each.name and each.name != finding.name
+        if overlap_with_other_ttls(finding.spec, each.spec)
+    ]
+    if not names:
+        return finding
+    warning = (
+        f"it may select the same clusters as {some_of(names)}, with different TTLs, and the shorter wins: "
+        "to give some clusters longer, use one policy with overrides"
+    )
+    return replace(finding, warnings=(*finding.warnings, warning))
 
 
 def _describe_projects(spec: PolicySpec) -> str:

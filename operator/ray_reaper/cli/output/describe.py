@@ -10,18 +10,19 @@ from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.text import counted, some_of
 from ray_reaper.api.values.times import format_time
 from ray_reaper.cli.output import terminal
-from ray_reaper.cli.target import DEFAULTS_IN_USE, Target
+from ray_reaper.cli.target import Target
 from ray_reaper.core import sentences
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.cost.estimate import cost_basis, describe_cost, dollars, hourly_cost
 from ray_reaper.core.cost.prices import built_in_prices
-from ray_reaper.core.evidence.activity import Activity, Busy
+from ray_reaper.core.evidence.activity import Activity, Busy, Connected
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.lease import LeaseReading
 from ray_reaper.core.evidence.runs import Row
 from ray_reaper.core.evidence.store import Keep
+from ray_reaper.core.lifetime import Lifetime
 
 
 def cost_of(cluster: RayCluster, spec: PolicySpec) -> float | None:
@@ -66,7 +67,7 @@ def describe_search(spec: PolicySpec, facts: Facts) -> str:
 
 
 def policy_facts(target: Target) -> list[tuple[str, str]]:
-    return [] if target.policy_name else [("policy", DEFAULTS_IN_USE)]
+    return [] if target.policy_name else [("policy", target.stand_in)]
 
 
 def plain_entry(cluster: RayCluster, spec: PolicySpec) -> dict[str, Any]:
@@ -94,7 +95,15 @@ def cluster_facts(cluster: RayCluster, spec: PolicySpec, now: datetime) -> list[
 
 def case_facts(case: Case) -> list[tuple[str, str]]:
     ray = describe_activity(case.activity) if case.activity else "not asked"
-    return [*([("registry", _describe_runs(case))] if case.spec.registry else []), ("Ray", ray)]
+    registry = [("registry", _describe_runs(case))] if case.spec.registry else []
+    return [*registry, ("Ray", ray), ("lifetime", _describe_lifetime(case.lifetime))]
+
+
+def _describe_lifetime(lifetime: Lifetime) -> str:
+    connected = lifetime.connected._replace(field="connectedIdleTTL") if lifetime.idle else None
+    warning = lifetime.warn_before if lifetime.warn_before.length else None
+    terms = filter(None, (lifetime.idle, connected, lifetime.max_age, warning))
+    return ", ".join(str(term._replace(origin=term.origin or "policy")) for term in terms)
 
 
 def store_facts(lease: LeaseReading | None, keep: Keep | None, now: datetime) -> list[tuple[str, str]]:
@@ -106,6 +115,8 @@ def store_facts(lease: LeaseReading | None, keep: Keep | None, now: datetime) ->
 
 
 def describe_activity(activity: Activity) -> str:
+    if isinstance(activity, Connected):
+        return f"connected, and running nothing: {activity.summary(3)}"
     if isinstance(activity, Busy):
         return f"busy: {activity.summary(3)}"
     if isinstance(activity, Failure):

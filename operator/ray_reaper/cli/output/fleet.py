@@ -22,7 +22,7 @@ from ray_reaper.core.cost.estimate import (
     dollars,
     total_cost,
 )
-from ray_reaper.core.evidence.activity import Busy, Idle
+from ray_reaper.core.evidence.activity import Connected, Idle, word_for
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 
@@ -98,15 +98,19 @@ class Fleet:
 
     def _activity(self, cluster: RayCluster) -> str:
         answer = self.facts.activity.get(cluster.identity)
-        return "busy" if isinstance(answer, Busy) else "idle" if isinstance(answer, Idle) else "unknown"
+        # `list` has no record, so a task that Ray does not date may have ended a moment ago.
+        return (
+            "busy" if isinstance(answer, Connected) and not answer.last_task_end_known else word_for(answer)
+        )
 
     def _idle_since(self, cluster: RayCluster) -> datetime | None:
-        if not isinstance(answer := self.facts.activity.get(cluster.identity), Idle):
-            return None
-        return max(filter(None, (answer.last_end, cluster.start_time, cluster.create_time)), default=None)
+        match self.facts.activity.get(cluster.identity):
+            case Idle(last_end=used) | Connected(last_use=used, last_task_end_known=True):
+                return max(filter(None, (used, cluster.start_time, cluster.create_time)), default=None)
+        return None
 
-    def _idle(self, clusters: Sequence[RayCluster]) -> list[RayCluster]:
-        return [cluster for cluster in clusters if self._activity(cluster) == "idle"]
+    def _that_are(self, activity: str, clusters: Sequence[RayCluster]) -> list[RayCluster]:
+        return [cluster for cluster in clusters if self._activity(cluster) == activity]
 
     def _cost(self, clusters: Sequence[RayCluster]) -> float | None:
         return total_cost(cost_of(cluster, self.spec) for cluster in clusters)
@@ -127,8 +131,10 @@ class Fleet:
     def _totals(self, clusters: Sequence[RayCluster]) -> dict[str, Any]:
         totals = {"clusters": len(clusters), **self._priced(clusters)}
         if self._ray_was_asked:
-            idle = self._idle(clusters)
+            idle = self._that_are("idle", clusters)
+            unused = idle + self._that_are("connected", clusters)
             totals |= {"idle": len(idle), "idleHourlyCost": dollars(self._cost(idle))}
+            totals |= {"unused": len(unused), "unusedPerHour": dollars(self._cost(unused))}
         return {key: value for key, value in totals.items() if value is not None}
 
     def _table_of(self, clusters: Sequence[RayCluster]) -> list[str]:
@@ -150,7 +156,7 @@ class Fleet:
         )
 
     def _project_row(self, project: str, clusters: Sequence[RayCluster]) -> Sequence[str]:
-        groups = [clusters, self._idle(clusters)] if self._ray_was_asked else [clusters]
+        groups = [clusters, self._that_are("idle", clusters)] if self._ray_was_asked else [clusters]
         return [project, *(cell for g in groups for cell in (str(len(g)), dollars(self._cost(g)) or "?"))]
 
     def _price_in_words(self, clusters: Sequence[RayCluster]) -> str:
@@ -164,10 +170,13 @@ class Fleet:
     def _conclusion(self) -> Iterator[str]:
         yield counted(len(self.clusters), "Ray cluster") + self._price_in_words(self.clusters)
         if self._ray_was_asked:
-            idle = self._idle(self.clusters)
+            idle = self._that_are("idle", self.clusters)
             silent = sum(isinstance(answer, Failure) for answer in self.facts.activity.values())
             doubt = f"; Ray gave no usable answer on {silent}" if silent else ""
             yield f"{len(idle)} idle{_about(self._cost(idle))}{doubt}"
+            if connected := self._that_are("connected", self.clusters):
+                cost = _about(self._cost(connected))
+                yield f"{len(connected)} connected to a notebook that runs nothing{cost}"
 
 
 def _about(hourly: float | None) -> str:

@@ -1,38 +1,35 @@
-"""A first policy to try, fitted to the clusters that `list` found."""
+"""A first plan in one line, fitted to the clusters that were found."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
-import yaml
-
-from ray_reaper.api.policy import API_VERSION, KIND, PolicySpec
-from ray_reaper.cli.target import STARTER_RULES
+from ray_reaper.api.policy import PolicySpec
+from ray_reaper.cli.target import STARTER_FLAG
 from ray_reaper.core.cluster import RayCluster, why_unselected
 
 
+def first_plan(searched: PolicySpec, rule: str = STARTER_FLAG) -> str:
+    """Return a command that previews the same places. They came from flags, so nothing is excluded."""
+    places = {"--project": searched.project}
+    if scope := searched.scope:
+        projects, folders = ",".join(scope.projects), ",".join(scope.folders)
+        places = {"--project": projects, "--folder": folders, "--organization": scope.organization}
+    where = " ".join(f"{flag} {value}" for flag, value in places.items() if value)
+    regions = "--all-regions" if searched.all_regions else f"--region {','.join(searched.regions)}"
+    return f"ray-reaper reap-clusters {where} {regions} {rule}"
+
+
 def starter_policy(clusters: Sequence[RayCluster], listed: PolicySpec) -> str:
-    """Return a command to paste. It previews, and so would the policy if it were applied."""
-    spec: dict[str, Any] = {"project": listed.project}
-    if listed.scope:
-        spec = {"scope": listed.scope.model_dump(mode="json", by_alias=True, exclude_defaults=True)}
-    spec["regions"] = ["all"] if listed.all_regions else list(listed.regions)
     launched = [cluster for cluster in clusters if listed.registry and not why_unselected(cluster, listed)]
+    command, judges = first_plan(listed), "each cluster by how long Ray has been idle"
     if len(launched) > len(clusters) / 2:
-        spec["registry"] = {"dataset": _likely_dataset(launched, listed)}
+        command = first_plan(listed, f"--dataset {_likely_dataset(launched, listed)}")
         judges = (
             f"scale-forecasting's clusters ({len(launched)} of {len(clusters)}) by that launcher's registry"
         )
-    else:
-        spec |= STARTER_RULES
-        judges = "each cluster by how long Ray has been idle"
-    manifest = {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "starter"}}
-    text = yaml.safe_dump(
-        manifest | {"spec": spec | {"dryRun": True}}, sort_keys=False, default_flow_style=None
-    )
-    intro = f"To see which of them are orphans, try this policy. It deletes nothing.\nIt judges {judges}."
-    return f"\n{intro}\n\nray-reaper reap-clusters --policy - <<'EOF'\n{text}EOF"
+    intro = f"To see which of them are orphans, try this. It deletes nothing.\nIt judges {judges}."
+    return f"\n{intro}\n\n{command}"
 
 
 def _likely_dataset(clusters: Sequence[RayCluster], defaults: PolicySpec) -> str:
