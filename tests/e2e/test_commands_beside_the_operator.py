@@ -74,8 +74,3 @@ def test_pipe_heeds_a_keep_a_hold_and_the_operators_pause(home, vertex, director
         wait_for(lambda: stop_is_in_the_store() == [False, False], "the copies to show its end")
         said = reap_clusters()
         assert vertex.deletes == ["orphan"], said
-        print(
-            home.kubectl("describe", "rrp", "forecasting"),
-            home.kubectl("describe", "rayreapstate", "forecasting"),
-            home.kubectl("get", "rayreapstates"),
-        )  # TMP

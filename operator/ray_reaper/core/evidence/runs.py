@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import chain
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.registry import Registry
@@ -48,8 +47,12 @@ class RegistryRows:
         shortest, lengths = min(map(len, found), default=0), defaultdict(set)
         for prefix in found:
             lengths[prefix[:shortest]].add(len(prefix))
-        for row in chain(self.headers, self.jobs):
-            folded = fold(row.run_id)
+        every_row = [*self.headers, *self.jobs]
+        ids = [row.run_id for row in every_row]
+        # Most registries have no id that folding changes, and one test of them all is far quicker.
+        if fold(joined := "".join(ids)) != joined:
+            ids = list(map(fold, ids))
+        for row, folded in zip(every_row, ids, strict=True):
             for length in lengths.get(folded[:shortest], ()):
                 if length <= len(folded) and (rows := found.get(folded[:length])) is not None:
                     rows.append(row)
