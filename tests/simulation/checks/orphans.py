@@ -85,8 +85,9 @@ def _is_due(court, orders, cluster, moment, watched):
                 lease.released or age > orders.min_age
             )
             return waited and not (doubtful or (stirred and orders.registry))
-    # A runtime can put a row's end after its last write.
-    signs = (max(row.written, row.ended or 0) + SLACK for row in rows)
+    # A row is a sign of life under every policy, since those that read the registry share what they see.
+    # A runtime can put its end after its last write.
+    signs = (max(row.written, row.ended or 0) + SLACK for row in court.world.records_of(cluster))
     life = max(worked, cluster.started or 0, watched, changed, misdated, *signs)
     idle = bool(orders.idle_ttl and running and cluster.dashboard == "answers")
     if running and cluster.notebook:
