@@ -21,7 +21,7 @@ from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.gate import Authority
 from ray_reaper.core.holds import Holds
 from ray_reaper.core.plan import Plan
-from ray_reaper.core.state.codec import encode_state
+from ray_reaper.core.state.codec import ROOM_FOR_DATA, encode_state
 from ray_reaper.core.state.document import PolicyState
 from ray_reaper.sweep.backend import Order
 from ray_reaper.sweep.large_fleets import off_the_loop
@@ -125,7 +125,11 @@ class LastingBackend(ABC):
     async def _save_state(self, state: PolicyState) -> Failure | None:
         try:
             if state is not self._saved_state:
-                await self.put_state(await off_the_loop(len(state.records), partial(encode_state, state)))
+                document = await off_the_loop(len(state.records), partial(encode_state, state))
+                if len(document["data"]) > ROOM_FOR_DATA:
+                    # Nobody could read it, and a document that cannot be read stops every other policy too.
+                    raise SaveError("it is over 1 MiB: divide the clusters among several policies")
+                await self.put_state(document)
         except SaveError as error:
             if self.ledger.key:
                 logger.warning("%s: the state could not be written: %s", self.policy.key, error)
