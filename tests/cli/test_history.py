@@ -47,7 +47,8 @@ def total(cli):
 def test_a_delete_is_in_the_history_when_the_call_returns(way, delete, launches, bucket_store, cli):
     launches.finished(labels={"team": "ads"})
     delete[way]()
-    (found,) = stored_lines(bucket_store)
+    sent, found = sorted(stored_lines(bucket_store), key=lambda line: "outcome" in line)
+    assert (sent["name"], sent.get("outcome")) == ("sf-ray-done", None)
     assert way in found["policy"]
     assert [found[key] for key in ("event", "outcome", "project", "name", "reason")] == [
         *("deleted", "Reaped", "acme-ml", "sf-ray-done", "RunFinished")
@@ -61,7 +62,7 @@ def test_a_delete_is_in_the_history_when_the_call_returns(way, delete, launches,
 def test_a_refused_write_is_reported_and_stops_no_delete(way, delete, launches, storage):
     launches.finished()
     storage.fail(403, "no", reason="forbidden", action="write")
-    assert "1 line of history could not be written" in delete[way]()
+    assert "2 lines of history could not be written" in delete[way]()
     assert launches.vertex.names() == []
 
 
@@ -79,7 +80,7 @@ def test_a_preview_leaves_no_line_and_a_failed_delete_is_not_reaped(cli, launche
     cli("reap-clusters")
     assert stored_lines(bucket_store) == []
     cli("reap-clusters", "--yes")
-    assert [each["outcome"] for each in stored_lines(bucket_store)] == ["StillBilling"]
+    assert {each.get("outcome") for each in stored_lines(bucket_store)} == {None, "StillBilling"}
     assert total(cli)["reaped"] == 0
 
 
@@ -100,7 +101,7 @@ def test_the_operator_deletes_while_writes_fail_and_catches_up(
         home.until("orphans", lambda policy: reaped_total(policy) == 1, "the delete")
         wait_for(lambda: "history could not be written" in operator.log, "the warning")
         storage.heal()
-        (found,) = wait_for(lambda: stored_lines(bucket_store), "the line")
+        (found,) = wait_for(lambda: [e for e in stored_lines(bucket_store) if "outcome" in e], "the line")
     assert (found["policy"], found["outcome"], total(cli)["reaped"]) == (f"{home.name}/orphans", "Reaped", 1)
 
 

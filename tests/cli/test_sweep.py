@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -18,8 +17,7 @@ from grpc import StatusCode
 from ray_reaper.sandbox.vertex import Lingers
 from tests.support.dashboard import job
 from tests.support.history import stored_lines
-from tests.support.launches import ago
-from tests.support.stored import put_holder
+from tests.support.state_files import document_paths, state_in
 from tests.support.wait import wait_for
 
 # With no interval to speak of, each run counts as a confirmation.
@@ -69,11 +67,13 @@ def stored(store, name="status.json"):
 
 
 def accepted(store):
-    return [
-        each
-        for path in stored(store)
-        for each in json.loads(path.read_text())["status"]["memory"]["accepted"]
-    ]
+    records = (record for path in document_paths(store) for record in state_in(path).records.values())
+    return [record for record in records if record.delete and record.delete.accepted]
+
+
+def deletes_in(store):
+    lines = (line for line in stored_lines(store) if line["event"] == "deleted")
+    return sorted(lines, key=lambda line: line.get("outcome") or "")
 
 
 def half_an_interval_later():
@@ -98,8 +98,12 @@ def test_confirmations_add_up_over_runs_and_the_delete_is_verified(sweep, aged, 
     second = sweep(file, store=store)
     assert (second.exit_code, second.json["policies"][0]["name"], vertex.names()) == (0, "test", [])
     assert second.status["summary"]["reapedTotal"] == 1
-    assert [(line["event"], line["policy"]) for line in stored_lines(store)] == [("deleted", "default/test")]
-    assert [info.key.rpartition("/")[2] for info in store.list_prefix("state/", 10, 10)] == ["status.json"]
+    lines = [(line["policy"], line.get("outcome")) for line in deletes_in(store)]
+    assert lines == [("default/test", None), ("default/test", "Reaped")]
+    assert [info.key.split("/")[1] for info in store.list_prefix("state/", 10, 10)] == [
+        "documents",
+        "policies",
+    ]
 
 
 def test_runs_that_come_too_often_hurry_no_confirmation(sweep, aged, vertex):
@@ -228,18 +232,17 @@ def test_store_must_be_given_and_must_be_one(cli, aged, vertex, tmp_path):
         lambda text: text[:50],
         lambda text: text + " " * 2**21,
         lambda text: text.replace('{"version": 1,', '{"version": 2,', 1),
-        lambda text: text.replace('"generation": 1', '"generation": "one"', 1),
-        lambda text: text.replace('"reapedTotal": 0', '"reapedTotal": []'),
-        lambda text: text.replace(" MaxAgeExceeded 1 ", " MaxAgeExceeded "),
+        lambda text: text.replace('"data": "H4', '"data": "h4'),
+        lambda text: text[:-30] + "A" * 28 + '"}',
     ],
-    ids=["cut", "huge", "newer", "generation", "status", "memory"],
+    ids=["cut", "huge", "newer", "start", "end"],
 )
 def test_damaged_state_deletes_nothing_in_that_run_and_the_next_goes_on(
     sweep, aged, vertex, directory_store, damage
 ):
     vertex.add("old")
     sweep(aged(dryRun=True))
-    (path,) = stored(directory_store)
+    (path,) = document_paths(directory_store)
     path.write_text(damage(path.read_text()))
     vertex.add("elsewhere", project="other-project")
     files = aged(), aged("other", project="other-project")
@@ -251,26 +254,18 @@ def test_damaged_state_deletes_nothing_in_that_run_and_the_next_goes_on(
 def test_idle_time_starts_again_after_damage(sweep, aged, vertex, dashboard, directory_store):
     vertex.add("idle", dashboard=dashboard().url)
     sweep(aged(maxAge=None, idleTTL="5m", dryRun=True))
-    stored(directory_store)[0].write_text("")
+    document_paths(directory_store)[0].write_text("")
     results = [sweep(aged(maxAge=None, idleTTL="5m")) for _ in range(2)]
     assert (results[1].exit_code, results[1].status["plan"][0]["reason"]) == (0, "WithinTTL")
 
 
-@pytest.mark.parametrize(("gaps", "deletes"), [((5, 5), ["leased"]), ((60, 60), ["leased"]), ((5, 60), [])])
-def test_lapsed_lease_gets_a_fresh_ttl_only_after_runs_were_missed(
-    sweep, aged, vertex, directory_store, gaps, deletes
-):
-    file = aged(maxAge=None, leases=True, interval="5m")
-    sweep(file)
-    (path,), last = stored(directory_store), ago(minutes=gaps[1])
-    state = json.loads(path.read_text()) | {"sweepBefore": (last - timedelta(minutes=gaps[0])).isoformat()}
-    state["status"]["lastSweepTime"] = last.isoformat()
-    path.write_text(json.dumps(state))
-    vertex.add("leased", labels={"ray-reaper-lease": "abc"})
-    put_holder(directory_store, "abc")
-    os.utime(Path(directory_store.url, "leases/abc/a.json"), (time.time() - 900,) * 2)
-    assert (sweep(file).exit_code, vertex.deletes) == (0, deletes)
-    assert json.loads(path.read_text())["sweepBefore"] == last.isoformat()
+@pytest.mark.parametrize("damage", ["", "[1]", '{"status": 7, "generation": 1e999}'])
+def test_damaged_status_loses_nothing_since_it_is_only_a_view(sweep, aged, vertex, directory_store, damage):
+    vertex.add("old")
+    sweep(aged(confirmations=2))
+    stored(directory_store)[0].write_text(damage)
+    half_an_interval_later()
+    assert (sweep(aged(confirmations=2)).exit_code, vertex.names()) == (0, [])
 
 
 @pytest.mark.slow
@@ -357,7 +352,7 @@ def test_run_that_is_ended_among_its_deletes_is_finished_by_a_later_one(
         2,
         ["a", "b"],
     )
-    lines = [(line["outcome"], line["labels"]) for line in stored_lines(directory_store)]
+    lines = [(line["outcome"], line["labels"]) for line in deletes_in(directory_store) if "outcome" in line]
     assert lines == [("Reaped", {"team": "ads"})] * 2
 
 

@@ -144,7 +144,8 @@ def _keys(node, path):
 
 def crd():
     """Policy and status fields, with the reason codes among their values, and kubectl's columns."""
-    spec = yaml.safe_load((ROOT / "manifests/crd.yaml").read_text())["spec"]
+    crds = yaml.safe_load_all((ROOT / "manifests/crd.yaml").read_text())
+    (spec,) = (each["spec"] for each in crds if each["spec"]["names"]["kind"] == "RayReapPolicy")
     yield from (f"{key}: {value}" for key, value in spec["names"].items())
     for version in spec["versions"]:
         if version["served"]:

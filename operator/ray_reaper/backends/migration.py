@@ -16,12 +16,14 @@ from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Entry, Mode, Outcome, PolicyStatus, Reason, StatusPart, Verdict
 from ray_reaper.core.cluster import RESOURCE_NAME, Identity, RayCluster
 from ray_reaper.core.evidence.lease import Outage
+from ray_reaper.core.state.codec import decode_state, encode_state
 from ray_reaper.core.state.document import PolicyState, TrialTotals, digest, rules_digest, selection_digest
 from ray_reaper.core.state.record import Due, Planned, Record, Seen, SentDelete, StillBilling, Watch, latest
 
 _EPOCH, _MILLISECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(milliseconds=1)
 _STAND_IN = "projects/~"
 _TIMES = ("first", "last", "used", "finished", "stopping", "tried")
+_MOST_CONFIRMATIONS = 100
 _NAMED_IN_A_NOTICE = 10  # a notice only counted the rest
 
 
@@ -96,11 +98,16 @@ def is_due(status: PolicyStatus, state: PolicyState | None) -> bool:
 def migrated(state: PolicyState, status: PolicyStatus, raw_spec: Any, now: datetime) -> PolicyState:
     """`state` has what the status shows openly. Raise ValueError if the memory cannot be read."""
     try:
-        memory = _Memory.model_validate(status.memory)
-        project = str(raw_spec.get("project", "")) if isinstance(raw_spec, dict) else ""
-        parts = [*_watched(memory, project), *_lines(memory, project, now), *_entries(status, project)]
-    except (ValueError, OverflowError, LookupError):
+        # Through the codec, which refuses whatever could not be stored and read again.
+        return decode_state(encode_state(_migrated(state, status, raw_spec, now)))
+    except (ValueError, TypeError, OverflowError, LookupError):
         raise ValueError("status.memory cannot be read") from None
+
+
+def _migrated(state: PolicyState, status: PolicyStatus, raw_spec: Any, now: datetime) -> PolicyState:
+    memory = _Memory.model_validate(status.memory)
+    project = str(raw_spec.get("project", "")) if isinstance(raw_spec, dict) else ""
+    parts = [*_watched(memory, project), *_lines(memory, project, now), *_entries(status, project)]
     parts += [_accepted(each, project) for each in memory.accepted]
 
     crowded = [memory.crowded_at, *memory.crowded_projects.values()]
@@ -171,6 +178,8 @@ def _lines(memory: _Memory, own_project: str, now: datetime) -> Iterator[tuple[I
     for place, lines in memory.clusters.items():
         number, _, region = place.rpartition("/")
         for name, reason, count, *words in map(str.split, lines):
+            if not 0 <= int(count) <= _MOST_CONFIRMATIONS:
+                raise ValueError(count)
             named = dict(word.partition("=")[::2] for word in words[len(_TIMES) :])
             every = dict(zip(_TIMES, words[: len(_TIMES)], strict=True)) | named
             at = {key: _moment(int(word), now) for key, word in every.items() if word not in ("-", "")}

@@ -146,7 +146,7 @@ class Deleter:
         # The store once more, for a late keep, hold or pause. If it is slow, its last answer stands.
         with suppress(TimeoutError):
             async with asyncio.timeout(_LAST_READ_OF_STORE):
-                facts = await gather_evidence([StoreSource(self._ledger)], [planned.case], facts)
+                facts = await gather_evidence([StoreSource(cloud, self._ledger.key)], [planned.case], facts)
         authority = await self._backend.authority(self._order)
         clusters = [cluster, *filter(None, [successor])]
         if (fresh := self._judge(planned, facts, clusters, authority.holds)) is None:

@@ -40,7 +40,7 @@ def sources_for_plan(spec: PolicySpec, ledger: Ledger, remembers: bool) -> list[
     # If there is no time to ask every dashboard, those of the clusters that are about to go come first.
     ask_rays = partial(cloud.ask_rays, due={key for key, record in records.items() if record.planned})
     return [
-        StoreSource(ledger, ledger.inventory.listed_since),
+        StoreSource(cloud, ledger.key, ledger.inventory.listed_since),
         PlaceSource.for_plan(cloud),
         *([RegistrySource(cloud, spec)] if spec.registry else []),
         RaySource(cloud, _has_ray if remembers else needs_ray, ask_rays),
@@ -55,7 +55,7 @@ def sources_for_second_look(spec: PolicySpec, ledger: Ledger) -> list[Source]:
         return {cluster.identity: await cloud.ask_ray(cluster) for cluster in clusters}
 
     return [
-        StoreSource(ledger),
+        StoreSource(cloud, ledger.key),
         WriteProbe(cloud),
         PlaceSource.for_second_look(cloud),
         *([RegistrySource(cloud, spec)] if spec.registry else []),
@@ -71,14 +71,15 @@ def _has_ray(case: Case) -> bool:
 class StoreSource:
     """The store, and other policies' documents. It is asked even with no cluster, since a pause must show."""
 
-    ledger: Ledger
+    cloud: Cloud
+    own_key: str = ""  # of the document of the policy that asks
     since: float | None = None  # a reading of the documents that was begun since then may serve
 
     async def ask(self, cases: Sequence[Case]) -> Evidence:
-        cloud, clusters = self.ledger.cloud, [case.cluster for case in cases]
+        cloud, clusters = self.cloud, [case.cluster for case in cases]
         store, unread = await asyncio.gather(cloud.read_store(clusters), cloud.documents.refresh(self.since))
         store = store if isinstance(store, Failure) else unread or store
-        peers = cloud.documents.peers_of(self.ledger.key, clusters)
+        peers = cloud.documents.peers_of(self.own_key, clusters)
         return lambda facts: replace(facts, store=store or facts.store, peers=peers)
 
 

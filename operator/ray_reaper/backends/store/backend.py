@@ -93,7 +93,7 @@ class StoredPolicy:
         )
         state = replace(loaded.state, last_good_write=written or loaded.state.last_good_write)
         if not state.generation:  # the state is new, so the status's numbers carry on
-            with suppress(LookupError, TypeError, ValueError, DamagedError):
+            with suppress(LookupError, TypeError, ValueError, OverflowError, DamagedError):
                 state = replace(
                     state, generation=int(view["generation"]), spec_digest=str(view["specDigest"])
                 )

@@ -19,6 +19,7 @@ from ray_reaper.cli.target_options import Flags, target_options
 from ray_reaper.core.cost.prices import built_in_prices
 from ray_reaper.core.evidence.case import open_cases
 from ray_reaper.core.plan import make_plan
+from ray_reaper.sweep.gather import StoreSource, gather_evidence
 from ray_reaper.sweep.locations import Inventory, find_projects
 from ray_reaper.sweep.services import Cloud
 
@@ -98,8 +99,8 @@ async def _examine(cloud: Cloud, target: Target, record: Callable[..., None]) ->
         if spec.registry:
             run_ids = {case.run_id for case in open_cases(spec, facts) if case.run_id} or {_NO_SUCH_RUN}
             facts = replace(facts, registry=await cloud.read_registry(spec, run_ids))
-        store = await cloud.read_store([case.cluster for case in open_cases(spec, facts)])
-        plan = make_plan(spec, replace(facts, store=store), built_in_prices())
+        facts = await gather_evidence([StoreSource(cloud)], list(open_cases(spec, facts)), facts)
+        plan = make_plan(spec, facts, built_in_prices(), target.holds)
         record(evidence.check_selector(plan), *evidence.check_holds(plan), *evidence.check_registry(plan))
-        record(*evidence.check_store(plan, target.store))
+        record(*evidence.check_store(plan, target.store, cloud.documents.stored.values()))
         record(*await evidence.check_dashboards(cloud, plan))

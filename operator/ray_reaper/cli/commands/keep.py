@@ -37,6 +37,9 @@ from ray_reaper.sweep.endpoints import Endpoints
 from ray_reaper.sweep.services import Cloud
 
 _LIMIT = f"a keep lasts at most {format_duration(objects.LONGEST_KEEP)}"
+_WRONG_STORE = (
+    "a keep binds only those that use its store: take --store from a notice, or from a policy's status.store"
+)
 
 
 def _length(text: str) -> timedelta:
@@ -107,6 +110,8 @@ def command(
             keep = await _retried(partial(_extend, opened_store, key, end, reason))
             with suppress(CloudError):  # a delete may have been sent between the listing and the write
                 _refuse_if_going(cluster, await cloud.get(cluster))
+            if not (await cloud.documents.refresh() or cloud.documents.stored):
+                terminal.warn(f"no operator or `sweep` has its state in {url}, and {_WRONG_STORE}")
             return cluster, keep
 
         cluster, keep = session.run(endpoints, protect)

@@ -13,7 +13,13 @@ from ray_reaper.api.values.times import format_time
 from ray_reaper.cli import session
 from ray_reaper.cli.authority import check_authority
 from ray_reaper.cli.exits import Exit, leave
-from ray_reaper.cli.named.departures import departure_entry, departure_lines, find_departures
+from ray_reaper.cli.named.departures import (
+    departure_entry,
+    departure_lines,
+    departures_among,
+    find_lines,
+    last_delete_of,
+)
 from ray_reaper.cli.named.explanation import Explanation, explain
 from ray_reaper.cli.named.lookup import Wanted, report_absent
 from ray_reaper.cli.options import output_option, parsed_by
@@ -47,9 +53,12 @@ def command(wanted: Wanted, flags: Flags, output: str) -> None:
     target = wanted.target(flags)
     check_authority(target, Mode.DRY_RUN)
     plan, explanations = _look(wanted, target)
+    lines, errors = find_lines(wanted, flags.where, target, plan.facts)
     if explanations:
-        _report(plan, explanations, output)
-    departures, errors = find_departures(wanted, flags.where, target, plan.facts)
+        for error in errors:  # the verdict does not rest on the history
+            terminal.warn(f"whether a delete was sent is not known: {error.message}")
+        _report(plan, [replace(e, delete=last_delete_of(e.cluster, lines)) for e in explanations], output)
+    departures = departures_among(lines)
     errors += problems.of_plan(plan, ())
     spec, facts = plan.spec, plan.facts
     # A launcher uses a name again in whichever region has room.

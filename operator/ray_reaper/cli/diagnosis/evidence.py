@@ -1,15 +1,17 @@
 """Whether a policy selects what it was meant to, and whether its sources of evidence answer."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ray_reaper.api.status import Reason
 from ray_reaper.api.values.text import counted, some_of
 from ray_reaper.cli.diagnosis.check import Check
 from ray_reaper.cli.output.problems import names_of
-from ray_reaper.core.cluster import why_unselected
+from ray_reaper.core.cluster import RayCluster, why_unselected
+from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.plan import Plan
+from ray_reaper.store.documents import Document
 from ray_reaper.sweep.services import Cloud
 
 _MOST_CAUSES = 5
@@ -65,19 +67,29 @@ def check_registry(plan: Plan) -> Iterator[Check]:
         yield Check("registry", "ok", f"{table} can be read, and has the columns needed")
 
 
-def check_store(plan: Plan, url: str | None) -> Iterator[Check]:
+def check_store(plan: Plan, url: str | None, documents: Collection[Document]) -> Iterator[Check]:
     if isinstance(store := plan.facts.store, Failure):
         yield Check.failed("store", store)
         return
     if pause := plan.facts.store_pause:
-        yield Check("store", "warn", pause, f"to go on deleting, remove {url}/pause")
+        how = f"remove {url}/pause" if store and store.paused else "end the operator's emergency stop"
+        yield Check("store", "warn", pause, f"to go on deleting, {how}")
     elif store:
         counts = f"{counted(len(store.leases), 'lease')} and {counted(len(store.keeps), 'keep')}"
         yield Check("store", "ok", f"{url} can be read; the selected clusters have {counts}")
+    if documents:
+        names = some_of(sorted({document.origin.policy for document in documents}))
+        held = sum(_is_held_by_a_document(decision.cluster, plan.facts) for decision in plan.decisions)
+        holds = f"their holds cover {counted(held, 'selected cluster')}"
+        yield Check("policies", "ok", f"the store has the state of {names}; {holds}")
     if unknown := [decision for decision in plan.decisions if decision.reason is Reason.LEASE_UNKNOWN]:
         names, first = some_of([decision.cluster.name for decision in unknown]), unknown[0]
         message = f"{names} cannot be judged; {first.cluster.name}: {first.message}"
         yield Check("leases", "fail", message, "pass --store, with the store that the launchers write to")
+
+
+def _is_held_by_a_document(cluster: RayCluster, facts: Facts) -> bool:
+    return any(held.may_bind(cluster, facts.places) for held in facts.peers.holds.naming(cluster, facts.now))
 
 
 async def check_dashboards(cloud: Cloud, plan: Plan) -> list[Check]:

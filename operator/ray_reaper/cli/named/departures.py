@@ -1,7 +1,7 @@
-"""How a cluster that is gone went, from the store's history and from a policy file's status."""
+"""How a cluster went, or what became of its delete, from the history and from a policy file's status."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import datetime
 from typing import Any
@@ -16,6 +16,7 @@ from ray_reaper.cli.output.problems import Problem
 from ray_reaper.cli.target import Target
 from ray_reaper.cli.target_options import Where
 from ray_reaper.cloud.errors import CloudError
+from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.store import StoreEvidence
 from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, decode_line
@@ -30,17 +31,17 @@ _DELETED, _GONE = HistoryEvent.DELETED, HistoryEvent.GONE
 # By event and outcome, the most telling first.
 _HOW_IT_WENT: dict[tuple[HistoryEvent, str | None], str] = {
     (_DELETED, Outcome.REAPED): "deleted, and verified gone at {}",
-    (_DELETED, Outcome.STILL_BILLING): "a delete was sent, but had not been verified by {}",
+    (_DELETED, Outcome.STILL_BILLING): "a delete was sent, but had not been verified by {}; it is gone now",
     (_DELETED, Outcome.ALREADY_GONE): "found already gone at {}, when it was to be deleted",
     (_DELETED, None): "a delete was sent at {}; the cluster is gone now",
     (_GONE, None): "not by ray-reaper: a dry run that would have reaped it found it gone at {}",
 }
 
 
-def find_departures(
+def find_lines(
     wanted: Wanted, where: Where, target: Target, facts: Facts
 ) -> tuple[list[HistoryLine], list[Problem]]:
-    """Return a line for each of the last clusters that had the name, newest first, and what was not read."""
+    """Return the latest lines on the deletes and the ends of clusters of this name, and what was not read."""
     matches, lines, errors = _matcher(wanted, where, target, facts), [], []
     if target.store and isinstance(facts.store, StoreEvidence):
         try:
@@ -49,12 +50,36 @@ def find_departures(
         except CloudError as error:
             errors.append(Problem("store", "", f"its history could not be read: {error}"))
     lines += filter(matches, (line for manifest in target.manifests for line in _recent_deletes(manifest)))
+    return lines, errors
+
+
+def last_delete_of(cluster: RayCluster, lines: Sequence[HistoryLine]) -> HistoryLine | None:
+    """For a cluster that is still there."""
+    created = cluster.create_time and cluster.create_time.replace(microsecond=0)
+    own = (
+        line
+        for line in lines
+        if (line.event, line.region, line.create_time) == (_DELETED, cluster.region, created)
+        if line.project in (cluster.project, cluster.project_number)
+    )
+    return max(own, key=lambda line: (line.time, line.outcome is not None), default=None)
+
+
+def describe_delete(line: HistoryLine) -> str:
+    when, grounds = format_time(line.time), f"{line.reason}: {line.message}"
+    if line.outcome is None:
+        return f"{line.policy} sent one at {when}, and has recorded no outcome ({grounds})"
+    return f"one by {line.policy} ended as {line.outcome} at {when} ({grounds})"
+
+
+def departures_among(lines: Sequence[HistoryLine]) -> list[HistoryLine]:
+    """Return a line for each of the last clusters that had the name, newest first."""
     told = [line for line in lines if (line.event, line.outcome) in _HOW_IT_WENT]
     best: dict[object, HistoryLine] = {}
     for line in sorted(told, key=lambda line: list(_HOW_IT_WENT).index((line.event, line.outcome))):
         if not any(_settles(other, line) for other in lines):
             best.setdefault(_cluster_of(line), line)
-    return sorted(best.values(), key=lambda line: line.time, reverse=True)[:_MOST_SHOWN], errors
+    return sorted(best.values(), key=lambda line: line.time, reverse=True)[:_MOST_SHOWN]
 
 
 def _cluster_of(line: HistoryLine) -> object:

@@ -7,9 +7,11 @@ from typing import Any
 
 from ray_reaper.api.status import Reason
 from ray_reaper.api.values.times import format_time
+from ray_reaper.cli.named.departures import departure_entry, describe_delete
 from ray_reaper.cli.named.lookup import decision_on
 from ray_reaper.cli.output import describe, terminal
 from ray_reaper.cli.target import Target
+from ray_reaper.core import sentences
 from ray_reaper.core.cluster import RayCluster, why_unselected
 from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.facts import Facts
@@ -17,6 +19,7 @@ from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.lease import LeaseReading, read_lease
 from ray_reaper.core.evidence.store import LEASE_LABEL, Keep, StoreEvidence
 from ray_reaper.core.explain import Scene, what_would_change
+from ray_reaper.core.history.lines import HistoryLine
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.rules import rules_tried
 from ray_reaper.sweep.services import Cloud
@@ -28,6 +31,7 @@ class Explanation:
     decision: Decision | None  # None: the policy does not select it
     target: Target
     facts: Facts  # of this cluster and its namesakes in the project
+    delete: HistoryLine | None = None  # the latest that was sent for it
 
     def entry(self) -> dict[str, Any]:
         if self.decision is None:
@@ -45,6 +49,12 @@ class Explanation:
             }
         if keep := self._keep():
             entry["keep"] = {"until": format_time(keep.until), "by": keep.by, "reason": keep.reason}
+        if self.delete:
+            shown = departure_entry(self.delete).items()
+            own = {key: value for key, value in shown if key in ("policy", "reason", "message", "outcome")}
+            entry["lastDelete"] = {"time": format_time(self.delete.time), **own}
+        if seen := self._seen_elsewhere():
+            entry["seen"] = seen
         return entry | {"outlook": list(self._what_would_change())}
 
     def lines(self) -> Iterator[str]:
@@ -56,6 +66,8 @@ class Explanation:
             *([("store", f"could not be read: {store}")] if isinstance(store, Failure) else ()),
             *describe.store_facts(self._lease(), self._keep(), now),
             *(describe.case_facts(self._scene().case()) if decision else ()),
+            *([("seen", seen)] if (seen := self._seen_elsewhere()) else ()),
+            *([("delete", describe_delete(self.delete))] if self.delete else ()),
         ]
         yield describe.title_of(cluster, spec)
         yield from terminal.columns(facts, "  ")
@@ -75,6 +87,12 @@ class Explanation:
 
     def _scene(self) -> Scene:
         return Scene(self.cluster.identity, self.target.spec, self.facts, self.target.holds)
+
+    def _seen_elsewhere(self) -> str | None:
+        case = self.decision.ruling.case if self.decision else None
+        if not (case and case.seen_by and (used := case.seen.last_used)):
+            return None
+        return f"in use at {format_time(used)}{sentences.seen_by(case)}"
 
     def _lease(self) -> LeaseReading | None:
         store = self.facts.store
