@@ -1,5 +1,7 @@
 """Every parser, fed damaged copies of good input. `make fuzz` runs these for longer, from a random seed."""
 
+import base64
+import gzip
 import json
 from contextlib import suppress
 from datetime import UTC, timedelta
@@ -14,11 +16,16 @@ from ray_reaper.api.section import PolicyError
 from ray_reaper.api.values.durations import parse_duration
 from ray_reaper.api.values.ranges import parse_request
 from ray_reaper.api.values.times import parse_clock, parse_until
+from ray_reaper.backends.loading import load
+from ray_reaper.core.evidence.activity import Idle
+from ray_reaper.core.state.codec import decode_state, encode_state
 from ray_reaper.core.windows import is_open, next_opening
 from ray_reaper.policyfile.manifests import read_manifests
-from tests.support.scene import NOW
+from tests.support.scene import NOW, cluster
+from tests.support.sweeps import Sweeps, restored
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "manifests" / "examples").iterdir())
+RELEASED = json.loads((Path(__file__).parents[1] / "release/0.2.0/operator.json").read_text())
 _SCRAPS = (
     st.text("0123456789.:+-TZdhmsw \n\t\"'[]{}&*!#,", max_size=4) | st.text(max_size=2) | st.just("9" * 25)
 )
@@ -93,3 +100,76 @@ def test_a_damaged_file_is_refused_in_words_or_is_still_a_dry_run():
 
     read()
     assert dry_runs and refusals
+
+
+def _places(node, at=()):
+    yield at
+    children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
+    for key, child in children:
+        yield from _places(child, (*at, key))
+
+
+_ODD = st.sampled_from(
+    [None, True, -1, 10**30, float("inf"), "", "nan", "2026-12-25", [], [[]], {}, {"a": 1}]
+)
+
+
+@st.composite
+def damaged_json(draw, *originals):
+    """One value is replaced or, if it is text, perhaps only damaged."""
+    root = [json.loads(json.dumps(draw(st.sampled_from(originals))))]
+    parent, key = root, 0
+    for step in draw(st.sampled_from(list(_places(root[0])))):
+        parent, key = parent[key], step
+    parent[key] = draw(damaged(parent[key]) | _ODD if isinstance(parent[key], str) else _ODD)
+    return root[0]
+
+
+def test_a_damaged_state_document_is_refused_in_words_or_can_be_stored_again():
+    sweeps = Sweeps(dryRun=True, confirmations=1)
+    sweeps.sweep([cluster("a"), cluster("b", age=None)], ray=Idle(NOW))
+    sound, states, refusals = encode_state(sweeps.state), [], []
+    inside = json.loads(gzip.decompress(base64.b64decode(sound["data"])))
+
+    def packed(fields):
+        return sound | {"data": base64.b64encode(gzip.compress(json.dumps(fields).encode())).decode()}
+
+    @given(damaged_json(sound) | damaged_json(inside).map(packed))
+    @example(sound)
+    def read(stored):
+        try:
+            states.append(decode_state(stored))
+        except ValueError as error:
+            refusals.append(error)
+            assert str(error).isprintable()
+        else:
+            encode_state(states[-1])
+
+    read()
+    assert states and refusals
+
+
+def test_a_releases_damaged_status_opens_as_a_state_that_can_be_stored_and_read():
+    policies, found = [policy for scene in RELEASED.values() for policy in scene["stored"].values()], []
+
+    @given(st.data())
+    def read(data):
+        policy = data.draw(st.sampled_from(policies))
+        status = policy["status"]
+        in_memory = damaged_json(status["memory"]).map(lambda memory: status | {"memory": memory})
+        loaded = load(None, policy | {"status": data.draw(in_memory | damaged_json(status))}, NOW)
+        found.append(bool(loaded.damage))
+        assert restored(loaded.state).records.keys() == loaded.state.records.keys()
+        assert not loaded.damage or loaded.state.forgotten_at == NOW
+
+    read()
+    assert set(found) == {True, False}
+
+
+@pytest.mark.parametrize("count", ["101", "-1", "many"])
+def test_a_releases_count_that_cannot_be_right_is_damage(count):
+    (policy,) = json.loads(json.dumps(RELEASED["confirming"]["stored"])).values()
+    for lines in policy["status"]["memory"]["clusters"].values():
+        lines[:] = [" ".join([*line.split()[:2], count, *line.split()[3:]]) for line in lines]
+    loaded = load(None, policy, NOW)
+    assert (loaded.state.records, bool(loaded.damage)) == ({}, True)

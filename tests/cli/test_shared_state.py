@@ -113,7 +113,7 @@ def test_two_cron_lines_of_one_name_fail_and_name_the_clash(run):
     lines = [OLD | {"selector": {"matchLabels": {"team": team}}} for team in "ab"]
     results = [run("sweep", fields) for fields in lines * 3]
     assert [result.exit_code for result in results] == [0, 0, 0, 1, 1, 1]
-    assert results[-1].stderr == Naming("share the name default/test", "rename one")
+    assert results[-1].stderr == Naming("share the name default/test", "rename one", "sweep failed")
 
 
 @pytest.mark.parametrize(

@@ -248,6 +248,7 @@ def test_damaged_state_deletes_nothing_in_that_run_and_the_next_goes_on(
     files = aged(), aged("other", project="other-project")
     damaged = sweep(*files)
     assert (damaged.exit_code, vertex.deletes) == (1, []) and f"{path} is damaged" in damaged.stderr
+    assert damaged.stderr.count("sweep failed") == 2
     assert (sweep(*files).exit_code, vertex.names()) == (0, [])
 
 

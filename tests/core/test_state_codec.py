@@ -67,6 +67,7 @@ def largest_state(name_length, label_length):
     return PolicyState("team/a", records)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name_length", "label_length", "keeps_labels"), [(63, 4, True), (40, 12, True), (63, 63, False)]
 )

@@ -15,7 +15,7 @@ from ray_reaper.controller.notifier import Notifier, Post
 from ray_reaper.sweep.audit import Author
 from ray_reaper.sweep.backend import Order
 from ray_reaper.sweep.reconcile import reconcile, resume
-from ray_reaper.sweep.result import SUSPENDED, SWEEP_FAILED, Halt
+from ray_reaper.sweep.result import PAUSED, SUSPENDED, SWEEP_FAILED, Halt
 from ray_reaper.sweep.shared import Shared
 from ray_reaper.views.conditions import faults_of
 
@@ -56,6 +56,8 @@ class Worker:
             for f in faults
             if f.reason not in (Reason.TOO_MANY_UNKNOWN, "MemoryFull")
         ]
+        if result.pause and result.pause.reason != PAUSED:  # no person asked for it
+            problems.append(result.pause.why)
         if self.backend.committed:
             self.notifier.tell_after(ledger.deletes - earlier)
         else:
@@ -92,9 +94,8 @@ class Worker:
         }
         ending, key = "failed" if problems else "completed", self.backend.policy.key
         words = " ".join(f"{name}={value}" for name, value in counts.items())
-        remarks = "".join(
-            f"; {remark}" for remark in (*problems, result.pause and result.pause.why) if remark
-        )
+        pause = [result.pause.why] if result.pause and result.pause.reason == PAUSED else []
+        remarks = "".join(f"; {remark}" for remark in (*problems, *pause))
         fields = {"event": f"sweep.{ending}", "policy": key, "generation": result.generation}
         logger.log(
             logging.WARNING if problems else logging.INFO,

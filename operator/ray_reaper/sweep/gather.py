@@ -38,7 +38,8 @@ async def gather_evidence(sources: Sequence[Source], cases: Sequence[Case], fact
 def sources_for_plan(spec: PolicySpec, ledger: Ledger, remembers: bool) -> list[Source]:
     cloud, records = ledger.cloud, ledger.state.records
     # If there is no time to ask every dashboard, those of the clusters that are about to go come first.
-    ask_rays = partial(cloud.ask_rays, due={key for key, record in records.items() if record.planned})
+    due = {key for key, record in records.items() if record.planned}
+    ask_rays = partial(cloud.ask_rays, due=due, asker=ledger.key)
     return [
         StoreSource(cloud, ledger.key, ledger.inventory.listed_since),
         PlaceSource.for_plan(cloud),

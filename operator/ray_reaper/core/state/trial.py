@@ -60,7 +60,8 @@ def after_dry_run(
             uncounted += decision.ruling.reap
             continue
         if watch := case.record.watch:
-            watch = watch._replace(dollars=watch.dollars + _billed_since(case.record, decision))
+            # Rounded, since the other digits would take a twentieth of a full state's room.
+            watch = watch._replace(dollars=round(watch.dollars + _billed_since(case.record, decision), 6))
             if not watch.used_again and (use := _use(watch, case)):
                 watch, cost = watch._replace(used_again=True), dollars(decision.hourly_cost)
                 when = f"it would have been reaped at {format_time(watch.since)} ({watch.reason})"
