@@ -117,3 +117,20 @@ async def test_every_newly_planned_cluster_is_named(rig, count):
     rig.apply(dryRun=True, notify=NOTIFY)
     await sleep(70)
     assert len({each["name"] for notice in rig.posts for each in notice["planned"]}) == count
+
+
+@pytest.mark.parametrize("offset", [0, 7, 30])
+async def test_overlapping_policies_do_not_put_off_each_others_not_started(rig, offset):
+    async def deny_slowly(call):
+        if call.method == "get":
+            await sleep(9)
+            raise CloudError("403 no permission to get")
+
+    rig.orphan()
+    rig.world.before_call = deny_slowly
+    rig.apply()
+    await sleep(offset)
+    rig.apply("twin", interval="10s")
+    await sleep(305)
+    shown = [condition(policy, "DeletesVerified") for policy in rig.kube.policies.values()]
+    assert shown == ["False NotStarted"] * 2

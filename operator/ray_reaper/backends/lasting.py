@@ -4,7 +4,6 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -54,6 +53,7 @@ class LastingBackend(ABC):
         self.is_saved = True
         self.saved = asyncio.Event()  # set after each save that succeeds
         self._saved_state, self._written_status = ledger.state, status
+        self._viewed_at = ledger.cloud.now()
         self._behind, self._writing = asyncio.Event(), asyncio.Lock()
         ledger.on_change = self._on_change
         self.follow(policy)
@@ -81,17 +81,15 @@ class LastingBackend(ABC):
     async def keep_saved(self) -> None:
         waits = pauses(*RETRY_PAUSES)
         while True:
-            # Time alone changes the status when a delete becomes overdue.
-            now = self.ledger.cloud.now()
-            left = [
-                (at - now).total_seconds() + 0.01
-                for at, _, _ in unsent_deletes(self.ledger.result)
-                if at > now
-            ]
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(left, default=None)):
+            # Time alone changes the status when a delete becomes overdue, which may have just happened.
+            unsent = unsent_deletes(self.ledger.result)
+            overdue = min((at for at, _, _ in unsent if at > self._viewed_at), default=None)
+            left = (overdue - self.ledger.cloud.now()).total_seconds() + 0.01 if overdue else None
+            try:
+                async with asyncio.timeout(left):
                     await self._behind.wait()
-            self.is_saved = self.is_saved and not left
+            except TimeoutError:
+                self._on_change()
             if await self.save():
                 waits = pauses(*RETRY_PAUSES)
             await asyncio.sleep(next(waits))
@@ -139,6 +137,7 @@ class LastingBackend(ABC):
 
     async def _view(self, result: SweepResult) -> PolicyStatus:
         now, last = self.ledger.cloud.now(), self.status
+        self._viewed_at = now
 
         def views() -> tuple[PolicyStatus, Sequence[Sample]]:
             status = status_of(result, last, now)
