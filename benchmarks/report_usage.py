@@ -17,7 +17,8 @@ from benchmarks.report import Figure, Finding, at_most, expect
 from benchmarks.report_history import PEAK
 from benchmarks.rig.stage import Stage
 from ray_reaper.cli.commands.report import command
-from ray_reaper.core.history.lines import Doing, UsageLine, encode_usage
+from ray_reaper.core.history.lines import UsageLine, encode_usage
+from ray_reaper.core.state.record import Doing
 from ray_reaper.store.history import layout
 from ray_reaper.store.marker import create_store
 from ray_reaper.store.urls import open_store

@@ -141,7 +141,7 @@ def test_what_ended_before_the_month_adds_nothing_to_it(report, directory_store,
         ("MaxAgeExceeded", {"error": "timed out"}, "0.00"),
         ("MaxAgeExceeded", None, "0.00"),
         ("MaxAgeExceeded", {"idleSince": "2025-02-28T21:00:00Z"}, "336.00"),
-        ("MaxAgeExceeded", {"connected": ["a session"]}, "336.00"),
+        ("MaxAgeExceeded", {"busy": ["a session"], "unusedSince": "2025-02-28T21:00:00Z"}, "336.00"),
         ("RunFinished", None, "336.00"),
     ],
 )

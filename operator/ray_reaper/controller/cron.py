@@ -84,6 +84,7 @@ class CronRun:
             for worker in workers:
                 if worker.backend.is_saved and not worker.ledger.result.notice:
                     worker.notifier.tell_after(())
+            await self._write_usage(cloud)
             await self._finish()
         except asyncio.CancelledError:
             await wind_down(self._shared, self._backends, _STOPPING_STEP)
@@ -144,6 +145,13 @@ class CronRun:
             worker.halt(spec)
         else:
             await worker.sweep(spec, now + spec.interval)
+
+    async def _write_usage(self, cloud: Cloud) -> None:
+        """Write it before the last save, or the next run would write it all again."""
+        if cloud.history:
+            await cloud.history.flush_usage()
+        for backend in self._backends:
+            backend.ledger.on_change()
 
     async def _finish(self) -> None:
         await self._shared.tasks.wait()

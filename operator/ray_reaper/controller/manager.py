@@ -155,6 +155,7 @@ class Manager:
         if task := self._running.pop(ref.uid, None):
             task.cancel()
         scheduler = self._schedulers.pop(ref.uid)
+        scheduler.backend.ledger.end_usage()
         self._shared.tasks.start(self._withdraw(scheduler.backend.ledger.key), f"the copy of {ref.key}")
         scheduler.close()
 

@@ -16,11 +16,11 @@ from ray_reaper.core.evidence.case import open_cases
 from ray_reaper.core.evidence.facts import Facts, Unread
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.forecast import with_reap_time
-from ray_reaper.core.history.lines import HistoryLine
+from ray_reaper.core.history.lines import HistoryLine, with_project_labels
 from ray_reaper.core.holds import NO_HOLDS, Holds
 from ray_reaper.core.rules import judge, unread_source
 from ray_reaper.core.scope.fairness import in_turns
-from ray_reaper.core.state import transitions, trial
+from ray_reaper.core.state import stretches, transitions, trial
 from ray_reaper.core.state.document import Change, Kind, PolicyState
 from ray_reaper.core.state.record import Record
 from ray_reaper.core.unmatched_holds import unmatched_holds
@@ -121,6 +121,7 @@ def make_plan(
     plan = _judged(spec, facts, prices, holds, last)
 
     state, gone = transitions.after_judging(last, plan.decisions, facts, context.under_way)
+    state = stretches.after_sweep(last, state, plan.decisions, facts)
     plan = replace(plan, condemned=[limits.await_confirmation(each, state) for each in plan.condemned])
     plan = replace(plan, spared=[with_reap_time(each, confirmed=True) for each in plan.spared])
     plan, last_served = _limited(plan, context.under_way, state.last_served)
@@ -134,6 +135,7 @@ def make_plan(
     if spec.dry_run:
         state, lines, used_again = trial.after_dry_run(last, state, plan.decisions, gone, facts.now)
         changes += used_again
+        lines = [with_project_labels(line, state.project_labels.get(line.project)) for line in lines]
     state = replace(state, leases_doubted=plan.too_many_lapsed)
     late_ends = [(identity, last.records[identity]) for identity in gone if last.records[identity].delete]
     return replace(plan, state=state, changes=changes, lines=lines, late_ends=late_ends)

@@ -46,13 +46,17 @@ def read_document(store: Store, key: str, timeout: float) -> Document | None:
     """This blocks. Raise DamagedError, or another CloudError."""
     if (found := fetch(store, key, MOST_BYTES, timeout)) is None:
         return None
+    state = decode_document(found[1])
+    return Document(Origin(state.policy, found[0].written, f"{store.url}/{key}"), state, found[0].generation)
+
+
+def decode_document(data: bytes) -> PolicyState:
     try:
-        state = decode_state(json.loads(found[1]))
+        return decode_state(json.loads(data))
     except json.JSONDecodeError:
         raise DamagedError("it is not JSON") from None
     except (ValueError, RecursionError) as error:
         raise DamagedError(str(error)) from None
-    return Document(Origin(state.policy, found[0].written, f"{store.url}/{key}"), state, found[0].generation)
 
 
 class Documents:

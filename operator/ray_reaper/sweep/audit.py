@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,7 +17,7 @@ from ray_reaper.core.decision import Result
 from ray_reaper.core.evidence.activity import Busy, Connected
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.runs import Row
-from ray_reaper.core.history.lines import deleted_line
+from ray_reaper.core.history.lines import deleted_line, with_project_labels
 from ray_reaper.core.rules import Ruling
 from ray_reaper.store.history.writer import HistoryWriter
 
@@ -42,6 +43,7 @@ class AuditTrail:
     message: str
     hourly_cost: float | None
     evidence: dict[str, Any]
+    project_labels: Mapping[str, str] | None = None
 
     @classmethod
     def of(cls, fresh: Ruling, author: Author, hourly_cost: float | None) -> "AuditTrail":
@@ -52,14 +54,16 @@ class AuditTrail:
         self._log("delete.started", self.message, None)
         if history:
             grounds = self.cluster, self.reason, self.message, self.hourly_cost
-            history.add(deleted_line(self.author.policy, *grounds, None, self.evidence, sent_at=now))
+            line = deleted_line(self.author.policy, *grounds, None, self.evidence, sent_at=now)
+            history.add(with_project_labels(line, self.project_labels))
 
     def ended(self, result: Result, history: HistoryWriter | None) -> None:
         with suppress(OSError):  # the delete has happened, and must still be counted
             self._log("delete.ended", f"{self.message}; {result.detail}", result.outcome)
         if history:
             grounds = self.cluster, self.reason, self.message, self.hourly_cost
-            history.add(deleted_line(self.author.policy, *grounds, result, self.evidence))
+            line = deleted_line(self.author.policy, *grounds, result, self.evidence)
+            history.add(with_project_labels(line, self.project_labels))
 
     def _log(self, event: str, message: str, outcome: Outcome | None) -> None:
         line = {

@@ -107,6 +107,7 @@ class Deleter:
                 return self._spared(progress, refusal.why, refusal.unread)
             if progress.trail is None:
                 trail = AuditTrail.of(snapshot.fresh, self._order.author, decision.hourly_cost)
+                trail = replace(trail, project_labels=decision.ruling.case.project_labels)
                 try:
                     trail.started(self._cloud.now(), self._cloud.history)
                 except OSError as error:

@@ -38,7 +38,8 @@ def _end(ledger: Ledger, cluster: RayCluster, record: Record, result: Result) ->
     delete = record.delete
     assert delete is not None
     author, cost = Author(ledger.state.policy, delete.generation), record.hourly_cost
-    trail = AuditTrail(author, cluster, delete.reason, delete.message, cost, {"resumed": True})
+    labels = ledger.state.project_labels.get(cluster.project)
+    trail = AuditTrail(author, cluster, delete.reason, delete.message, cost, {"resumed": True}, labels)
     trail.ended(result, ledger.cloud.history)
     entry = entry_for(cluster, Verdict.REAP, delete.reason, delete.message, dollars(cost))
     ledger.end(cluster.identity, entry, record, result)

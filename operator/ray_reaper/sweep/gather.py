@@ -16,7 +16,7 @@ from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.lease import Standing
 from ray_reaper.core.rules import needs_ray, needs_registry
 from ray_reaper.sweep.ledger import Ledger
-from ray_reaper.sweep.places import PlaceSource
+from ray_reaper.sweep.places import PlaceSource, ProjectLabelSource
 from ray_reaper.sweep.services import Cloud
 
 # Adds a source's answer to the facts.
@@ -43,6 +43,7 @@ def sources_for_plan(spec: PolicySpec, ledger: Ledger, remembers: bool) -> list[
     return [
         StoreSource(cloud, ledger.key, ledger.inventory.listed_since),
         PlaceSource.for_plan(cloud),
+        *([ProjectLabelSource(cloud.finder)] if remembers and cloud.history and cloud.finder else []),
         *([RegistrySource(cloud, spec)] if spec.registry else []),
         RaySource(cloud, _has_ray if remembers else needs_ray, ask_rays),
     ]

@@ -4,12 +4,14 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ray_reaper.api.status import Entry, Outcome, Reason
 from ray_reaper.core.cluster import Identity
 from ray_reaper.core.decision import Decision, Result
+from ray_reaper.core.history.lines import UsageLine
 from ray_reaper.core.rules import Ruling, unread_source
-from ray_reaper.core.state import transitions
+from ray_reaper.core.state import stretches, transitions
 from ray_reaper.core.state.document import Change, Kind, PolicyState
 from ray_reaper.core.state.record import Record, SentDelete
 from ray_reaper.sweep.locations import Inventory
@@ -59,6 +61,16 @@ class Ledger:
         self.cloud.documents.withdraw(self.key)
         self.key = ""
 
+    def write_usage(self) -> None:
+        """Have the ended stretches written. They stay in the state until then, so a crash loses none."""
+        if self.cloud.history and stretches.is_waiting(self.state):
+            self.cloud.history.draw_usage_from(self._next_usage)
+
+    def end_usage(self) -> None:
+        """The policy is deleted, and its open stretches must not go with its state."""
+        self.update(stretches.all_ended, quietly=True)
+        self.write_usage()
+
     def announce(self, changes: Sequence[Change]) -> None:
         self.changes += changes
         if news := [each for each in changes if self.keeps_news and each.kind is not Kind.PLANNED]:
@@ -96,6 +108,7 @@ class Ledger:
         self.ended[entry.reason, result.outcome] += 1
         self.result = replace(self.result, outcomes={**self.result.outcomes, identity: result})
         self.update(lambda state: transitions.after_delete(state, identity, entry, result))
+        self.write_usage()
         if result.outcome is Outcome.REAPED:
             self.announce([Change(Kind.REAPED, result.added_to(entry), record.labels)])
         elif result.outcome is Outcome.STILL_BILLING and not record.billing:
@@ -104,6 +117,12 @@ class Ledger:
     def release(self, identity: Identity) -> None:
         self.shared.claims.under_way.pop(identity, None)
         self._answered(identity)
+
+    def _next_usage(self) -> tuple[Sequence[UsageLine], Callable[[], None]] | None:
+        if (portion := stretches.next_portion(self.state)) is None:
+            return None
+        forget = partial(stretches.after_writing, portion=portion)
+        return portion.lines, partial(self.update, forget, quietly=True)
 
     def _edit(
         self, identity: Identity, edit: Callable[[Record], Record], blank: Record | None = None

@@ -19,6 +19,7 @@ from ray_reaper.sweep.services import Cloud
 
 # What is not told by then leaves a hold binding. Another team's project must not hold up this one's sweep.
 _LONGEST_WAIT = 25.0
+_WAIT_FOR_LABELS = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,28 @@ class PlaceSource:
                 )
         return lambda facts: replace(
             facts, places=Places({**facts.places.projects, **projects}, subtrees, numbers)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class ProjectLabelSource:
+    """For the history, the labels of projects that a policy names. No verdict waits for them."""
+
+    finder: ProjectFinder
+
+    async def ask(self, cases: Sequence[Case]) -> Callable[[Facts], Facts]:
+        found: dict[str, Project | Failure] = {}
+
+        async def read(name: str) -> None:
+            if isinstance(project := await self.finder.known(name), Project):
+                found[name] = project
+
+        names = {case.cluster.project for case in cases if case.cluster.project not in case.places.projects}
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_WAIT_FOR_LABELS):
+                await asyncio.gather(*map(read, sorted(names)))
+        return lambda facts: replace(
+            facts, places=replace(facts.places, projects={**found, **facts.places.projects})
         )
 
 

@@ -128,6 +128,7 @@ def _tell_of(plan: Plan, ledger: Ledger) -> None:
     if history := ledger.cloud.history:
         for line in plan.lines:
             history.add(line)
+        ledger.write_usage()
         if plan.spec.dry_run and (trial := plan.state.trial) and trial.would_have_reaped:
             history.mark_trial(plan.state.policy, trial.since, mark_of(plan.state, plan.facts.now))
 

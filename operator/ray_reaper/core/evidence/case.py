@@ -1,7 +1,7 @@
 """All that is known of one selected cluster, gathered so that a rule needs nothing else."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -21,6 +21,7 @@ from ray_reaper.core.holds import (
     protection_of,
 )
 from ray_reaper.core.lifetime import Lifetime, lifetime_of
+from ray_reaper.core.scope.projects import Project
 from ray_reaper.core.scope.reach import Places, Reach
 from ray_reaper.core.state.document import PolicyState
 from ray_reaper.core.state.record import Record, Seen, latest, merged, observed
@@ -75,6 +76,12 @@ class Case:
     @property
     def owner(self) -> str:
         return _owner(self.cluster, self.spec)
+
+    @property
+    def project_labels(self) -> Mapping[str, str] | None:
+        """None if they were not read."""
+        project = self.places.projects.get(self.cluster.project)
+        return project.labels if isinstance(project, Project) else None
 
     @property
     def finished(self) -> bool:

@@ -15,6 +15,7 @@ from ray_reaper.api.values.times import format_time
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.cost.estimate import dollars
 from ray_reaper.core.decision import Result
+from ray_reaper.core.state.record import Doing
 
 LONGEST_LINE = 256 * 1024  # in bytes
 _LONGEST_MESSAGE = 4000
@@ -23,8 +24,6 @@ _NULL_IF_UNKNOWN = ("createTime", "hourlyCost")
 _Text = Annotated[str, Field(max_length=1024)]
 _Dollars = Annotated[str, Field(pattern=r"^[0-9]{1,15}(\.[0-9]{1,9})?$")]
 _Line = TypeVar("_Line")
-
-Doing = Literal["unknown", "idle", "connected", "busy"]  # where two lines overlap, the later of these wins
 
 
 class HistoryEvent(StrEnum):
@@ -132,6 +131,10 @@ def deleted_line(
     resource = None if cluster.description is None else dict(cluster.description)
     outcome = result.outcome if result else None
     return replace(line, outcome=outcome, evidence=dict(evidence), resource=resource)
+
+
+def with_project_labels(line: HistoryLine, labels: Mapping[str, str] | None) -> HistoryLine:
+    return replace(line, project_labels=dict(labels)) if labels else line
 
 
 def encode_line(line: HistoryLine) -> bytes:

@@ -215,7 +215,7 @@ class Tally:
 def _was_unused(line: HistoryLine) -> bool:
     """A resumed delete has no evidence, and early releases did not always ask Ray."""
     if isinstance(ray := (line.evidence or {}).get("ray"), dict):
-        return "idleSince" in ray or "connected" in ray or line.reason == "ConnectedIdle"
+        return "idleSince" in ray or "unusedSince" in ray
     return line.reason in _DONE_WITH
 
 

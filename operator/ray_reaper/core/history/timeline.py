@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple, get_args
 
-from ray_reaper.core.history.lines import Doing
+from ray_reaper.core.state.record import Doing
 
 DOINGS: tuple[Doing, ...] = get_args(Doing)
 UNKNOWN, IDLE, CONNECTED, BUSY = range(len(DOINGS))

@@ -136,17 +136,19 @@ class Usage:
         if not (within := _clipped(timeline, opens, closes)):
             return
         priced: dict[str, list[float]] = defaultdict(_no_dollars)
-        unpriced, seen = set(), 0.0
+        unpriced, seen, unbilled = set(), 0.0, 0.0
         for start, end, doing, _, cost, key in within:
             if doing != UNKNOWN:
                 seen += end - start
+            elif not cost:
+                unbilled += end - start  # a cluster that is starting or has failed has no Ray to see
             if cost == NO_PRICE:
                 unpriced.add(key)
             elif cost:
                 priced[key][doing] += (billed := cost * (end - start) / 3600)
                 self._by_day[start // _DAY][doing] += billed
         self.seen_seconds += seen
-        self.unseen_seconds += within[-1][1] - within[0][0] - seen
+        self.unseen_seconds += within[-1][1] - within[0][0] - seen - unbilled
         for key, by_doing in priced.items():
             self.rows[key].add(by_doing)
             self.rows[key].priced += 1

@@ -35,11 +35,11 @@ def _adapters() -> tuple[TypeAdapter[PolicyState], TypeAdapter[dict[Identity, Re
 
 
 def encode_state(state: PolicyState) -> dict[str, Any]:
-    """Labels are the one part that has no bound of its own, so they are left out if there is no room."""
-    if len(data := _packed(state)) > ROOM_FOR_DATA:
-        records = {identity: record._replace(labels={}) for identity, record in state.records.items()}
-        news = tuple(replace(change, labels={}) for change in state.news)
-        data = _packed(replace(state, records=records, news=news))
+    """Labels and unwritten usage have no bound of their own, so they are left out if there is no room."""
+    data = _packed(state)
+    for lessened in (_without_labels, _without_ended_usage):
+        if len(data) > ROOM_FOR_DATA:
+            data = _packed(state := lessened(state))
     when = {"lastSweepTime": format_time(state.last_sweep)} if state.last_sweep else {}
     return {"version": VERSION, "policy": state.policy, **when, "clusters": len(state.records), "data": data}
 
@@ -54,6 +54,17 @@ def decode_state(stored: Any) -> PolicyState:
         return _unpacked(stored["data"])
     except (*_MALFORMED, OSError, EOFError, zlib.error):
         raise ValueError("its data cannot be read") from None
+
+
+def _without_labels(state: PolicyState) -> PolicyState:
+    records = {identity: record._replace(labels={}) for identity, record in state.records.items()}
+    news = tuple(replace(change, labels={}) for change in state.news)
+    return replace(state, records=records, news=news, project_labels={})
+
+
+def _without_ended_usage(state: PolicyState) -> PolicyState:
+    records = {identity: each._replace(usage=each.usage[-1:]) for identity, each in state.records.items()}
+    return replace(state, records=records, departed=())
 
 
 def _packed(state: PolicyState) -> str:

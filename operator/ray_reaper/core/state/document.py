@@ -63,6 +63,10 @@ class PolicyState:
     forgotten_at: AwareDatetime | None = None
     last_sweep: AwareDatetime | None = None
     sweep_before: AwareDatetime | None = None
+    departed: tuple[
+        tuple[Identity, Record], ...
+    ] = ()  # records that have ended, until their usage is written
+    project_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by `Record.project`
 
     reaped_total: int = 0
     recent_deletes: tuple[Entry, ...] = ()

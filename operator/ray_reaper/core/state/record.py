@@ -5,15 +5,17 @@ These are stored. A new field goes at the end of its tuple, with a default, so t
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
 from ray_reaper.api.status import Reason
 from ray_reaper.core.cluster import Identity, RayCluster
 from ray_reaper.core.evidence.activity import Activity, Busy, Connected, Idle
 
 _Time = AwareDatetime | None
+_Seconds = Annotated[int, Field(ge=0, lt=2**35)]  # since 1970
+Doing = Literal["unknown", "idle", "connected", "busy"]  # where two stretches overlap, the later wins
 
 
 class Seen(NamedTuple):
@@ -73,6 +75,16 @@ class Watch(NamedTuple):
     used_again: bool = False
 
 
+class Stretch(NamedTuple):
+    """A time of one activity and price."""
+
+    start: _Seconds
+    end: _Seconds
+    activity: Doing
+    protected: bool
+    hourly_cost: float | None
+
+
 class Record(NamedTuple):
     project: str  # as entries name it
     seen: Seen = Seen()
@@ -89,6 +101,7 @@ class Record(NamedTuple):
     delete: SentDelete | None = None
     billing: StillBilling | None = None
     watch: Watch | None = None
+    usage: tuple[Stretch, ...] = ()  # the part of its timeline that the history may not have yet
 
 
 def cluster_of(identity: Identity, record: Record) -> RayCluster:

@@ -22,6 +22,7 @@ from ray_reaper.core.state.document import (
     selection_digest,
 )
 from ray_reaper.core.state.record import Due, Planned, Record, StillBilling, cluster_of, latest, merged
+from ray_reaper.core.state.stretches import with_departed
 
 _MOST_CONFIRMATIONS = 100
 _MOST_RECENT = 20
@@ -199,7 +200,7 @@ def after_delete(state: PolicyState, identity: Identity, entry: Entry, result: R
     """One step both counts a delete and ends its record, so that no successor counts it again."""
     records = dict(state.records)
     if result.is_gone:
-        records.pop(identity, None)
+        state = with_departed(state, [(identity, records.pop(identity))] if identity in records else [])
     elif (record := records.get(identity)) and result.outcome is Outcome.STILL_BILLING:
         records[identity] = record._replace(billing=StillBilling(result.detail, result.ended_at), due=None)
     elif record and record.due:

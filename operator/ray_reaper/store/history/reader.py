@@ -22,6 +22,9 @@ from ray_reaper.core.history.marks import TrialMark
 from ray_reaper.core.history.query import Grouping, Period
 from ray_reaper.core.history.tally import DIGEST_FIELDS, Tally, TrialId
 from ray_reaper.core.history.usage import Usage
+from ray_reaper.core.state.codec import MOST_BYTES
+from ray_reaper.core.state.stretches import unwritten_lines
+from ray_reaper.store import documents
 from ray_reaper.store.history import layout
 from ray_reaper.store.interface import (
     DamagedError,
@@ -67,7 +70,11 @@ class HistoryReader:
         return (line for line in self._lines_of(listed, progress) if isinstance(line, HistoryLine))
 
     def events_and_usage_in(self, period: Period, progress: OnProgress) -> Iterator[HistoryLine | UsageLine]:
-        return self._lines_of(self._listed_in(period), progress)
+        """Yield also what the policies' documents still hold, whatever its day."""
+        # Documents first: a stretch leaves its document only once the history has it.
+        for state in self._objects(documents.FOLDER, MOST_BYTES, documents.decode_document):
+            yield from unwritten_lines(state)
+        yield from self._lines_of(self._listed_in(period), progress)
 
     def lines_naming(self, name: str) -> Iterator[HistoryLine]:
         events = (info for info in self._listed(layout.HISTORY) if not layout.has_only_usage(info.key))

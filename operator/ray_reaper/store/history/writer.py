@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,7 +14,7 @@ from ray_reaper.cloud.calls.retry import pauses
 from ray_reaper.cloud.calls.threads import in_thread
 from ray_reaper.cloud.errors import CloudError, TransientError
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.history.lines import HistoryLine, encode_line
+from ray_reaper.core.history.lines import HistoryLine, UsageLine, encode_line, encode_usage
 from ray_reaper.core.history.marks import TrialMark
 from ray_reaper.store.history import layout
 from ray_reaper.store.interface import ABSENT, ObjectChangedError, Store, out_of_time
@@ -27,6 +27,9 @@ _OBJECT_BYTES = 2**20
 _GATHER_FOR = 1.0
 _LONGEST_PAUSE = 30.0
 _TIMEOUT = 20.0
+
+# Returns usage lines of one day and what to call once they are written, or None if no more are waiting.
+UsageSource = Callable[[], tuple[Sequence[UsageLine], Callable[[], None]] | None]
 
 
 @dataclass(slots=True)
@@ -55,12 +58,14 @@ class HistoryWriter:
         self._store, self._run = store, run
         self._batches: deque[_Batch] = deque()
         self._marks: dict[str, bytes] = {}
+        self._sources: deque[UsageSource] = deque()
+        self._usage_tried = 0  # lines of a write that has not succeeded
         self._task: asyncio.Task[None] | None = None
         self._writing = asyncio.Lock()  # a line that comes during a close starts a second writer
 
     @property
     def pending(self) -> int:
-        return sum(len(batch.lines) for batch in self._batches)
+        return sum(len(batch.lines) for batch in self._batches) + self._usage_tried
 
     @property
     def unwritten(self) -> int:
@@ -90,6 +95,16 @@ class HistoryWriter:
         """Record that the trial still follows its clusters. A report counts none of them past its mark."""
         self._marks[layout.mark_key(policy, since)] = layout.encode_mark(policy, since, mark)
         self._start()
+
+    def draw_usage_from(self, source: UsageSource) -> None:
+        """Usage waits in its source, so that no amount of it fills our memory or holds up an event."""
+        if source not in self._sources:
+            self._sources.append(source)
+        self._start()
+
+    async def flush_usage(self) -> None:
+        if self._sources:
+            await self._try_writing()
 
     async def close(self, timeout: float) -> list[str]:
         """Write what is waiting, for at most `timeout` seconds. Return the lines that may be unwritten."""
@@ -138,11 +153,14 @@ class HistoryWriter:
         return None
 
     async def _write_all(self) -> None:
-        if self._batches or self._marks:
+        if self._batches or self._marks or self._sources:
             await self._call(partial(require_store, self._store, _TIMEOUT))
         # Lines first: a mark must not say that a trial looked while what it saw is still unwritten.
-        while self._batches or self._marks:
-            await (self._write_batch() if self._batches else self._write_mark())
+        while self._batches or self._marks or self._sources:
+            if self._batches:
+                await self._write_batch()
+            else:
+                await (self._write_mark() if self._marks else self._write_usage())
 
     async def _write_batch(self) -> None:
         batch = self._batches[0]
@@ -161,6 +179,17 @@ class HistoryWriter:
         await self._call(partial(self._store.write, key, data, _TIMEOUT))
         if (latest := self._marks.pop(key)) != data:
             self._marks[key] = latest  # a newer one came meanwhile, and goes behind the other trials'
+
+    async def _write_usage(self) -> None:
+        if (portion := self._sources[0]()) is None:
+            self._sources.popleft()
+            return
+        self._sources.rotate(-1)  # policies take turns
+        lines, on_written = portion
+        key, self._usage_tried = layout.new_usage_key(lines[0].start), len(lines)
+        await self._call(lambda: self._store.write(key, b"".join(map(encode_usage, lines)), _TIMEOUT, ABSENT))
+        self._usage_tried = 0
+        on_written()
 
     async def _call(self, call: Callable[[], object]) -> None:
         try:
