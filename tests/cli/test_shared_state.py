@@ -132,6 +132,12 @@ def test_a_document_that_cannot_be_read_keeps_every_cluster_and_is_named(run, ho
     assert (doctor.exit_code, check["status"], check["message"]) == (1, "fail", Naming(str(holder)))
 
 
+def test_a_stray_file_among_the_documents_stops_nothing(run, holder, vertex):
+    vertex.add("free")
+    holder.with_suffix(".json.bak").write_text("")
+    assert (run("reap-clusters --yes", OLD).exit_code, vertex.names()) == (0, ["held"])
+
+
 @pytest.mark.parametrize(("days", "left"), [(29, ["held"]), (31, [])])
 def test_a_document_counts_for_30_days_after_its_last_write(run, holder, vertex, days, left):
     backdate(holder, timedelta(days=days))

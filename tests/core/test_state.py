@@ -309,6 +309,22 @@ def test_a_record_ends_only_once_its_location_was_listed_without_its_cluster(clu
     assert (cluster().identity in sweeps.state.records) == remembered
 
 
+@pytest.mark.parametrize(
+    ("meanwhile", "reason"),
+    [
+        ({"clusters": [], "unread_regions": {"us-central1": Failure("503")}}, "NoHeader"),
+        ({"clusters": [], "coverage": Coverage(unfound=Failure("503"))}, "NoHeader"),
+        ({"clusters": [cluster(labels={})]}, "Confirming"),
+        ({"clusters": [], "coverage": listed("acme-ml/us-east4")}, "Confirming"),
+    ],
+    ids=["region unread", "projects unread", "relabelled", "out of the policy's places"],
+)
+def test_a_cluster_that_left_the_policy_and_came_back_is_confirmed_and_warned_of_again(meanwhile, reason):
+    sweeps = Sweeps(confirmations=2, warnBefore="1h")
+    sweeps.sweep(), sweeps.sweep(**meanwhile)
+    assert sweeps.sweep(later="7d") == [reason]
+
+
 def test_a_record_ends_after_30_days_unseen():
     sweeps = Sweeps()
     sweeps.sweep(ray=BUSY), sweeps.sweep([], coverage=listed(), later="30d")

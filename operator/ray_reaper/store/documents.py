@@ -147,6 +147,8 @@ class Documents:
             ):
                 break
             listed += page
+        # Anything else is a backup, or a folder that the console made.
+        listed = [info for info in listed if info.key.endswith(".json")]
         current = {i.key: i.generation for i in listed if self._now() - i.written <= REMEMBERED_FOR}
         changed = [key for key in current if key not in self._own and not self._is_at(key, current[key])]
         lanes = asyncio.Semaphore(_READS_AT_ONCE)

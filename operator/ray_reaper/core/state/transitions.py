@@ -91,6 +91,7 @@ def after_judging(
     """
     selected = {each.cluster.identity: _updated(each, under_way) for each in decisions}
     listed = {cluster.identity for cluster in facts.resources}
+    unread = {place.region for place in (*facts.unread, *facts.coverage.skipped)}
     unseen, gone = {}, []
     for identity in (each for each in state.records if each not in selected):
         record = state.records[identity]
@@ -99,7 +100,9 @@ def after_judging(
         if was_listed and identity not in listed and identity not in under_way:
             gone.append(identity)
         elif facts.now - (record.seen.listed_at or facts.now) <= REMEMBERED_FOR:
-            unseen[identity] = record._replace(due=None)
+            # A count waits for a place that could not be read. It ends if the policy has let the cluster go.
+            waits = identity not in listed and (cluster.region in unread or facts.coverage.unfound)
+            unseen[identity] = record._replace(planned=record.planned if waits else None, due=None)
 
     records, forgotten_at = selected | unseen, state.forgotten_at
     if len(records) > MOST_RECORDS:
