@@ -17,7 +17,23 @@ EVERY_FIELD = {
     "minAge": "30m",
     "maxTTL": "1h",
     "idleTTL": "2h",
+    "connectedIdleTTL": "8h",
     "maxAge": "48h",
+    "overrides": [
+        {
+            "name": "big",
+            "match": {
+                "labels": {"team": "vision"},
+                "minHourlyCost": 20,
+                "accelerators": ["NVIDIA_H100*"],
+                "projects": ["ml-*"],
+            },
+            "idleTTL": "30m",
+            "connectedIdleTTL": "2h",
+            "maxAge": "never",
+            "warnBefore": "15m",
+        }
+    ],
     "leases": True,
     "confirmations": 3,
     "warnBefore": "1h",
@@ -59,12 +75,13 @@ SCOPED["scope"] = {
 # Leaving one of these out deletes no more than any value would.
 HARMLESS = {
     *("dryRun", "maxAge", "deleteTimeout", "limits.concurrency", "selector.matchAll", "prices", "quota"),
-    *("registry.liveStatuses", "notify.secretRef.key", "notify.format"),
+    *("connectedIdleTTL", "registry.liveStatuses", "notify.secretRef.key", "notify.format"),
     *("holds.0.region", "holds.0.until", "holds.0.reason"),
 }
 MEANINGFUL_WHEN_EMPTY = {
     *("selector.namePrefix", "selector.ownerLabel"),
     *("selector.matchLabels.team", "selector.matchLabels.env", "scope.matchLabels.env"),
+    "overrides.0.match.labels.team",
 }
 LEFT_OUT = object()
 
@@ -122,11 +139,10 @@ def test_elsewhere_a_null_is_the_same_as_leaving_the_field_out(submit, path):
 
 @pytest.mark.parametrize("path", sorted(MEANINGFUL_WHEN_EMPTY))
 def test_empty_text_that_has_a_meaning_is_not_taken_for_a_blank(submit, path):
-    value = PolicySpec.parse(submit(edited(path, ""))).model_dump(
-        by_alias=True, include={"scope", "selector"}
-    )
+    spec = PolicySpec.parse(submit(edited(path, "")))
+    value = spec.model_dump(by_alias=True, include={"scope", "selector", "overrides"})
     for step in path.split("."):
-        value = value[step]
+        value = value[int(step) if step.isdigit() else step]
     assert value == ""
 
 
@@ -136,7 +152,9 @@ def test_outer_white_space_changes_nothing(submit, sample, padding):
     def padded(value, keys=False):
         if isinstance(value, dict):
             return {
-                padding.format(key) if keys else key: padded(child, key in ("matchLabels", "prices", "quota"))
+                padding.format(key) if keys else key: padded(
+                    child, key in ("matchLabels", "labels", "prices", "quota")
+                )
                 for key, child in value.items()
             }
         if isinstance(value, list):

@@ -107,6 +107,12 @@ def test_bad_flags_are_refused_before_anything_is_called(cli, vertex, flags, adv
     assert result.exit_code == 2 and advice in result.stderr and vertex.calls == []
 
 
+def test_doctor_checks_the_flags_that_it_is_given(cli, vertex):
+    result = cli("doctor", "--project", "acme-ml,acme-dev", "--connected-idle-ttl", "4h")
+    assert result.exit_code == 2 and "needs --idle-ttl" in result.stdout
+    assert "scale-forecasting" not in cli("doctor", *PROJECT, "--idle-ttl", "4h").stdout
+
+
 def test_why_shows_where_each_duration_comes_from(cli, vertex, dashboard, policy):
     ray = dashboard(jobs=[session(ago(1))])
     vertex.add("nb", labels={"ray-reaper-max-age": "2d"}, created=ago(5), dashboard=ray.url)

@@ -12,7 +12,7 @@ from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.lease import Standing
 from ray_reaper.core.evidence.store import LEASE_LABEL
-from ray_reaper.core.lifetime import Term
+from ray_reaper.core.lifetime import Span
 
 _LONGEST_PROVISIONING = timedelta(hours=2)
 _OPEN_NOTEBOOK = "a notebook is connected, but has run nothing on Ray"
@@ -168,7 +168,7 @@ def finished_within_ttl(case: Case) -> str | None:
     return f"{say.finished_run(case)}; {ttl} passes in {format_duration(left)}"
 
 
-def _outlasted(ttl: Term | None, since: datetime | None, case: Case) -> str | None:
+def _outlasted(ttl: Span | None, since: datetime | None, case: Case) -> str | None:
     if not case.old_enough or ttl is None or since is None or case.now - since < ttl.length:
         return None
     # An update may be an owner adding machines, which shows only once it has ended.

@@ -19,7 +19,7 @@ IDLE_LABEL = "ray-reaper-idle-ttl"
 MAX_AGE_LABEL = "ray-reaper-max-age"
 
 
-class Term(NamedTuple):
+class Span(NamedTuple):
     """One duration of a lifetime, and what set it."""
 
     length: timedelta
@@ -37,10 +37,10 @@ class Term(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Lifetime:
     source: str  # "policy", "label" or an override's name
-    idle: Term | None  # None if it is not set. Unlike `never`, that lets NoHeader take a running cluster
-    connected: Term  # never shorter than `idle`
-    max_age: Term
-    warn_before: Term
+    idle: Span | None  # None if it is not set. Unlike `never`, that lets NoHeader take a running cluster
+    connected: Span  # never shorter than `idle`
+    max_age: Span
+    warn_before: Span
     bad_labels: tuple[str, ...] = ()  # a phrase for each
     without_bad_label: "Lifetime | None" = None  # if the idle label is the bad one
 
@@ -88,27 +88,27 @@ def _conditions(match: Match, cluster: RayCluster, spec: PolicySpec) -> Iterator
 
 
 def _under(override: Override | None, spec: PolicySpec) -> Lifetime:
-    def term(field: str, attribute: str) -> Term:
+    def span(field: str, attribute: str) -> Span:
         if override and (length := getattr(override, attribute)) is not None:
-            return Term(length, field, f"override {override.name}")
-        return Term(NEVER if (length := getattr(spec, attribute)) is None else length, field)
+            return Span(length, field, f"override {override.name}")
+        return Span(NEVER if (length := getattr(spec, attribute)) is None else length, field)
 
-    idle = term("idleTTL", "idle_ttl")
+    idle = span("idleTTL", "idle_ttl")
     return Lifetime(
         source=override.name if override else "policy",
         idle=idle if spec.idle_ttl or idle.origin else None,
-        connected=max(term("connectedIdleTTL", "connected_idle_ttl"), idle, key=lambda each: each.length),
-        max_age=term("maxAge", "max_age"),
-        warn_before=term("warnBefore", "warn_before"),
+        connected=max(span("connectedIdleTTL", "connected_idle_ttl"), idle, key=lambda each: each.length),
+        max_age=span("maxAge", "max_age"),
+        warn_before=span("warnBefore", "warn_before"),
     )
 
 
 def _longest(lifetimes: list[Lifetime]) -> Lifetime:
-    def longest(terms: Iterator[Term]) -> Term:
-        return max(terms)._replace(origin=f"the longest of {', '.join(each.source for each in lifetimes)}")
+    def longest(spans: Iterator[Span]) -> Span:
+        return max(spans)._replace(origin=f"the longest of {', '.join(each.source for each in lifetimes)}")
 
-    def idle(lifetime: Lifetime) -> Term:
-        return lifetime.idle or Term(NEVER, "idleTTL")
+    def idle(lifetime: Lifetime) -> Span:
+        return lifetime.idle or Span(NEVER, "idleTTL")
 
     return Lifetime(
         source=max(lifetimes, key=lambda each: (idle(each).length, each.max_age.length)).source,
@@ -125,15 +125,15 @@ def _with_labels(lifetime: Lifetime, cluster: RayCluster, spec: PolicySpec) -> L
         lifetime = replace(lifetime, bad_labels=bad)
         if (floored := max(length, spec.min_age)) < lifetime.max_age.length:
             origin = f"label {MAX_AGE_LABEL}" + (", raised to minAge" if floored > length else "")
-            lifetime = replace(lifetime, source="label", max_age=Term(floored, "maxAge", origin))
+            lifetime = replace(lifetime, source="label", max_age=Span(floored, "maxAge", origin))
     if IDLE_LABEL in cluster.labels:
         length, bad = _read_label(cluster, IDLE_LABEL)
-        term = Term(length, "idleTTL", f"label {IDLE_LABEL}")
+        span = Span(length, "idleTTL", f"label {IDLE_LABEL}")
         lifetime = replace(
             lifetime,
             source="label",
-            idle=term,
-            connected=term,
+            idle=span,
+            connected=span,
             bad_labels=bad + lifetime.bad_labels,
             without_bad_label=lifetime if bad else None,
         )

@@ -14,7 +14,7 @@ from ray_reaper.cli.exits import CommandError, Exit, leave
 from ray_reaper.cli.options import output_option
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.progress import ListingProgress, showing
-from ray_reaper.cli.target import DEFAULTS_IN_USE, Target, load_survey, load_target
+from ray_reaper.cli.target import Target, load_survey, load_target
 from ray_reaper.cli.target_options import Flags, target_options
 from ray_reaper.core.cost.prices import built_in_prices
 from ray_reaper.core.evidence.case import open_cases
@@ -50,8 +50,8 @@ def command(flags: Flags, output: str) -> None:
 
     code, again = Exit.DONE, "correct that, and run doctor again for the other checks"
     try:
-        # A scope cannot have the default registry, so it is checked under the policy that `list` prints.
-        uses_starter = not flags.policies and flags.where.is_scope
+        # A scope cannot have the default registry, so it is checked as `list` suggests.
+        uses_starter = not (flags.policies or flags.lifetime) and flags.where.is_scope
         target = Target(load_survey(flags), flags.store) if uses_starter else load_target(flags)
         endpoints = target.endpoints()
         record(*_check_policy(target))
@@ -74,10 +74,8 @@ def _check_policy(target: Target) -> Iterator[Check]:
         yield Check("policy", "warn", "valid, but suspended", "set suspend: false, and an interval above 0")
     elif target.policy_name:
         yield Check("policy", "ok", f"valid, for {where}")
-    elif spec.scope:
-        yield Check("policy", "ok", "no --policy is given, so this checks the one that `list` prints")
     else:
-        yield Check("policy", "ok", f"{DEFAULTS_IN_USE}, for {where}")
+        yield Check("policy", "ok", f"{target.stand_in}, for {where}")
     for warning in warnings_about(spec):
         message, _, fix = warning.rpartition(": ")
         yield Check("policy", "warn", message, fix)

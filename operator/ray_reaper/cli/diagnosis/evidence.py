@@ -104,7 +104,7 @@ async def check_dashboards(cloud: Cloud, plan: Plan) -> list[Check]:
     def check(failure: Failure, names: list[str]) -> Check:
         message = f"{len(names)} of {len(running)} gave no usable answer; {some_of(names)}: {failure.cause}"
         fix = failure.fix or "look at the cluster in the Google Cloud console, or rely on maxAge"
-        if plan.spec.idle_ttl:
+        if any(decision.ruling.case.lifetime.idle for decision in plan.decisions):
             return Check("dashboards", "fail", message, fix)
         return Check("dashboards", "warn", f"{message} (so Ray cannot stop a delete of them)", fix)
 

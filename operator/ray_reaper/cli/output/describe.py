@@ -102,8 +102,8 @@ def case_facts(case: Case) -> list[tuple[str, str]]:
 def _describe_lifetime(lifetime: Lifetime) -> str:
     connected = lifetime.connected._replace(field="connectedIdleTTL") if lifetime.idle else None
     warning = lifetime.warn_before if lifetime.warn_before.length else None
-    terms = filter(None, (lifetime.idle, connected, lifetime.max_age, warning))
-    return ", ".join(str(term._replace(origin=term.origin or "policy")) for term in terms)
+    spans = filter(None, (lifetime.idle, connected, lifetime.max_age, warning))
+    return ", ".join(str(span._replace(origin=span.origin or "policy")) for span in spans)
 
 
 def store_facts(lease: LeaseReading | None, keep: Keep | None, now: datetime) -> list[tuple[str, str]]:
