@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ray_reaper.api.crd import build_crds
+from ray_reaper.api.crd import build_crds, schema_of
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.section import PolicyError
 from tests.support.scene import NO_REGISTRY, raw_spec
@@ -52,7 +52,10 @@ def test_both_take(submit, fields):
             "idleTTL: 4h",
         ),
         ({"overrides": [override(maxAge="1m")]}, "30d for a month"),
-        ({"overrides": [override(warnBefore="never")]}, "1h30m or 2d"),
+        ({"overrides": [override(warnBefore="never")]}, "overrides[0].warnBefore"),
+        ({"overrides": [override(warnBefore=15)]}, "overrides[0].warnBefore"),
+        ({"overrides": [override(idleTTL="30")]}, "2d, or never"),
+        ({"overrides": [override(idleTTL="0h")]}, "such as 30m, or never"),
         ({"overrides": [override(idleTTL=None)]}, "blank"),
         ({"overrides": [override(), override()]}, "a name of its own"),
         ({"overrides": [override(name="label")]}, "such as big-gpus"),
@@ -80,3 +83,16 @@ def test_both_refuse_with_a_form_that_works(submit, control_plane, fields, advic
 def test_no_column_shows_a_future_time_as_a_date():
     columns = build_crds()[0]["spec"]["versions"][0]["additionalPrinterColumns"]
     assert [column["name"] for column in columns if column["type"] == "date"] == ["Last-Sweep"]
+
+
+def test_no_list_has_a_rule_on_an_int_or_string_which_kubernetes_1_29_cannot_afford():
+    def costly(schema, in_list):
+        if in_list and "x-kubernetes-int-or-string" in schema and "x-kubernetes-validations" in schema:
+            yield schema
+        for child in schema.get("properties", {}).values():
+            yield from costly(child, in_list)
+        if "items" in schema:
+            yield from costly(schema["items"], True)
+
+    spec = schema_of(PolicySpec)
+    assert list(costly(spec, True)) and not list(costly(spec, False))

@@ -60,7 +60,12 @@ EVERY_FIELD = {
     ],
     "limits": {"maxDeletes": 5, "maxNoHeader": 1, "maxLapsed": 1, "concurrency": "2..4"},
     "windows": [{"days": ["Wednesday"], "from": "22:00", "to": "06:00", "timeZone": "Europe/Oslo"}],
-    "notify": {"secretRef": {"name": "slack", "key": "hook"}, "format": "json", "required": True},
+    "notify": {
+        "secretRef": {"name": "slack", "key": "hook"},
+        "format": "json",
+        "required": True,
+        "owners": {"label": "owner", "mentions": {"alice": "U024BE7LH"}},
+    },
     "prices": {"n1-standard-4": 0.2},
     "quota": {"us-central1": {"cpus": 96}},
 }
@@ -106,8 +111,9 @@ def edited(path, value):
 
 
 PATHS = list(paths_in(EVERY_FIELD | SCOPED))
-# A price or a quota decides no delete, so the API server may drop a null one.
-GUARDED = [p for p in PATHS if p not in HARMLESS and not p.startswith(("prices.", "quota."))]
+# The API server may drop a null price, quota or mention.
+DROPPED = ("prices.", "quota.", "notify.owners.mentions.")
+GUARDED = [p for p in PATHS if p not in HARMLESS and not p.startswith(DROPPED)]
 
 
 def test_the_sample_has_every_field():

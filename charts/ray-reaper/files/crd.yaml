@@ -275,15 +275,15 @@ spec:
               rule: has(self.registry) || !has(self.selector) || !has(self.selector.namePrefix) || self.selector.namePrefix
                 != ''
             - message: 'maxAge is less than minAge: m is minutes, so write 30d for a month, or lower minAge'
-              rule: '!has(self.maxAge) || !has(self.minAge) || type(self.maxAge) == int || type(self.minAge) ==
-                int || !self.maxAge.trim().matches(''^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'') || !self.minAge.trim().matches(''^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'')
+              rule: '!has(self.minAge) || type(self.minAge) == int || !self.minAge.trim().matches(''^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'')
+                || !has(self.maxAge) || type(self.maxAge) == int || !self.maxAge.trim().matches(''^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'')
                 || duration(self.maxAge.trim()) >= duration(self.minAge.trim())'
             - message: 'an override''s maxAge is less than minAge: m is minutes, so write 30d for a month, or lower
                 minAge'
-              rule: '!has(self.overrides) || self.overrides.all(each, !has(each.maxAge) || !has(self.minAge) ||
-                type(each.maxAge) == int || type(self.minAge) == int || !each.maxAge.trim().matches(''^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'')
-                || !self.minAge.trim().matches(''^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'') || duration(each.maxAge.trim())
-                >= duration(self.minAge.trim()))'
+              rule: '!has(self.minAge) || type(self.minAge) == int || !self.minAge.trim().matches(''^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'')
+                || !has(self.overrides) || [duration(self.minAge.trim())].all(floor, self.overrides.all(each, !has(each.maxAge)
+                || !each.maxAge.trim().matches(''^(0|([0-9.]+(ns|us|ms|s|m|h))+)$'') || duration(each.maxAge.trim())
+                >= floor))'
             properties:
               project:
                 description: The Google Cloud project's id or number. Set this or scope.
@@ -640,43 +640,43 @@ spec:
                     idleTTL:
                       description: In place of the policy's.
                       maxLength: 64
-                      x-kubernetes-int-or-string: true
+                      type: string
                       x-kubernetes-validations:
                       - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d, or
                           never'
-                        rule: 'type(self) == int ? self == 0 : self.trim().matches("^never$|^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
+                        rule: self.trim().matches("^never$|^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")
                       - message: must be more than zero, such as 30m, or never
-                        rule: 'type(self) == int ? self != 0 : self.trim().matches("[1-9]|never")'
+                        rule: self.trim().matches("[1-9]|never")
                       nullable: true
                     connectedIdleTTL:
                       description: In place of the policy's.
                       maxLength: 64
-                      x-kubernetes-int-or-string: true
+                      type: string
                       x-kubernetes-validations:
                       - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d, or
                           never'
-                        rule: 'type(self) == int ? self == 0 : self.trim().matches("^never$|^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
+                        rule: self.trim().matches("^never$|^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")
                       - message: must be more than zero, such as 30m, or never
-                        rule: 'type(self) == int ? self != 0 : self.trim().matches("[1-9]|never")'
+                        rule: self.trim().matches("[1-9]|never")
                       nullable: true
                     maxAge:
                       description: In place of the policy's.
                       maxLength: 64
-                      x-kubernetes-int-or-string: true
+                      type: string
                       x-kubernetes-validations:
                       - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d, or
                           never'
-                        rule: 'type(self) == int ? self == 0 : self.trim().matches("^never$|^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
+                        rule: self.trim().matches("^never$|^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")
                       - message: must be more than zero, such as 30m, or never
-                        rule: 'type(self) == int ? self != 0 : self.trim().matches("[1-9]|never")'
+                        rule: self.trim().matches("[1-9]|never")
                       nullable: true
                     warnBefore:
                       description: In place of the policy's.
                       maxLength: 64
+                      maximum: 0
+                      minimum: 0
+                      pattern: ^[\s\xa0]*(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)[\s\xa0]*$
                       x-kubernetes-int-or-string: true
-                      x-kubernetes-validations:
-                      - message: 'not a duration: write a number with its unit, such as 90s, 30m, 1h30m or 2d'
-                        rule: 'type(self) == int ? self == 0 : self.trim().matches("^(0|(([0-9]+(?:[.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h|d|w))+)$")'
                       nullable: true
                 maxItems: 32
                 type: array

@@ -42,9 +42,9 @@ class Match(Section):
 class Override(Section):
     name: fields.OverrideName = Field(description="What plans and `why` call it.")
     match: Match = Field(description="Which clusters it is for. All that is given must hold.")
-    idle_ttl: fields.TTL | None = Field(None, alias="idleTTL", description="In place of the policy's.")
-    connected_idle_ttl: fields.TTL | None = Field(
+    idle_ttl: fields.ListedTTL | None = Field(None, alias="idleTTL", description="In place of the policy's.")
+    connected_idle_ttl: fields.ListedTTL | None = Field(
         None, alias="connectedIdleTTL", description="In place of the policy's."
     )
-    max_age: fields.TTL | None = Field(None, description="In place of the policy's.")
-    warn_before: fields.Duration | None = Field(None, description="In place of the policy's.")
+    max_age: fields.ListedTTL | None = Field(None, description="In place of the policy's.")
+    warn_before: fields.ListedDuration | None = Field(None, description="In place of the policy's.")

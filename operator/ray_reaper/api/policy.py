@@ -116,18 +116,12 @@ _NEEDS_A_PREFIX = f"selector.namePrefix {BLANK}"
 _NEEDS_IDLE_TTL = "connectedIdleTTL needs idleTTL: set that too, such as idleTTL: 4h"
 _OWN_NAMES = "each override needs a name of its own, other than policy and label, such as big-gpus"
 _UNDER_MIN_AGE = "m is minutes, so write 30d for a month, or lower minAge"
+_NO_PLAIN_MIN_AGE = (
+    f"!has(self.minAge) || type(self.minAge) == int || !self.minAge.trim().matches('{fields.GO_DURATION}')"
+)
 _QuotaOfRegion = Annotated[
     dict[fields.QuotaResource, Annotated[StrictInt, Field(ge=0, le=1_000_000_000)]], Field(max_length=16)
 ]
-
-
-def _at_least_min_age(age: str) -> str:
-    return (
-        f"!has({age}) || !has(self.minAge) || type({age}) == int || type(self.minAge) == int"
-        f" || !{age}.trim().matches('{fields.GO_DURATION}')"
-        f" || !self.minAge.trim().matches('{fields.GO_DURATION}')"
-        f" || duration({age}.trim()) >= duration(self.minAge.trim())"
-    )
 
 
 class PolicySpec(Section):
@@ -169,9 +163,18 @@ class PolicySpec(Section):
                 " || self.selector.namePrefix != ''",
                 _NEEDS_A_PREFIX,
             ),
-            rule(_at_least_min_age("self.maxAge"), f"maxAge is less than minAge: {_UNDER_MIN_AGE}"),
             rule(
-                f"!has(self.overrides) || self.overrides.all(each, {_at_least_min_age('each.maxAge')})",
+                f"{_NO_PLAIN_MIN_AGE} || !has(self.maxAge) || type(self.maxAge) == int"
+                f" || !self.maxAge.trim().matches('{fields.GO_DURATION}')"
+                " || duration(self.maxAge.trim()) >= duration(self.minAge.trim())",
+                f"maxAge is less than minAge: {_UNDER_MIN_AGE}",
+            ),
+            # minAge is read once, outside the loop, to fit older servers' cost budget.
+            rule(
+                f"{_NO_PLAIN_MIN_AGE} || !has(self.overrides) || [duration(self.minAge.trim())].all(floor,"
+                " self.overrides.all(each, !has(each.maxAge)"
+                f" || !each.maxAge.trim().matches('{fields.GO_DURATION}')"
+                " || duration(each.maxAge.trim()) >= floor))",
                 f"an override's maxAge is less than minAge: {_UNDER_MIN_AGE}",
             ),
         ]

@@ -9,7 +9,17 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, Field, StrictStr
 
 from ray_reaper.api.values import durations, ranges, times
-from ray_reaper.api.values.schema import RULES, Parsed, int_or_string, matches, or_blank, rule, string, text
+from ray_reaper.api.values.schema import (
+    RULES,
+    Parsed,
+    int_or_string,
+    list_item,
+    matches,
+    or_blank,
+    rule,
+    string,
+    text,
+)
 from ray_reaper.api.values.text import quoted, trimmed
 
 _LONGEST_CLUSTER_NAME = 63
@@ -58,12 +68,17 @@ _IS_INTERVAL = rule(
 Duration = Annotated[timedelta, _duration(durations.parse_duration)]
 PositiveDuration = Annotated[timedelta, _duration(_parse_positive, _IS_POSITIVE)]
 Interval = Annotated[timedelta, _duration(_parse_interval, _IS_INTERVAL)]
-_IS_TTL = rule(
-    f"type(self) == int ? self == 0 : {matches(f'^never$|{durations.PATTERN}')}",
-    f"not a duration: {_TTL_FORMS}",
-)
-_IS_NOT_ZERO = rule(f"type(self) == int ? self != 0 : {matches('[1-9]|never')}", _POSITIVE_OR_NEVER)
+_MATCHES_TTL, _NOT_ZERO = matches(f"^never$|{durations.PATTERN}"), matches("[1-9]|never")
+_IS_TTL = rule(f"type(self) == int ? self == 0 : {_MATCHES_TTL}", f"not a duration: {_TTL_FORMS}")
+_IS_NOT_ZERO = rule(f"type(self) == int ? self != 0 : {_NOT_ZERO}", _POSITIVE_OR_NEVER)
 TTL = Annotated[timedelta, Parsed(parse_ttl, int_or_string(durations.MAX_LENGTH, _IS_TTL, _IS_NOT_ZERO))]
+# Older servers cost a rule on an int-or-string as if it had no maxLength, which is too much in a list.
+_LISTED_TTL = string(
+    durations.MAX_LENGTH, rule(_MATCHES_TTL, _IS_TTL["message"]), rule(_NOT_ZERO, _POSITIVE_OR_NEVER)
+)
+ListedTTL = Annotated[timedelta, Parsed(parse_ttl, _LISTED_TTL)]
+_LISTED_DURATION = list_item(durations.MAX_LENGTH, durations.PATTERN) | {"minimum": 0, "maximum": 0}
+ListedDuration = Annotated[timedelta, Parsed(durations.parse_duration, _LISTED_DURATION)]
 
 # These stand between backticks in SQL, where no parameter can.
 Dataset = Annotated[
