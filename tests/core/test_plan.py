@@ -25,6 +25,17 @@ def test_a_cluster_that_went_after_it_was_listed_is_not_planned_again():
     assert [decision.cluster for decision in plan.decisions] == list(plan.facts.resources) == [other]
 
 
+def test_a_plan_that_is_kept_between_sweeps_counts_the_unselected_clusters_and_lets_go_of_them():
+    stranger, spec = (
+        cluster(name="theirs", labels={}),
+        policy(holds=[{"name": "theirs"}, {"name": "nobodys"}]),
+    )
+    once, kept = (plan_of([A, stranger], [finished()], spec=spec, context=each) for each in (None, FORGETFUL))
+    assert (once.unmanaged, kept.unmanaged, kept.facts.resources) == ([stranger], (), [A])
+    assert (kept.unmanaged_count, [hold.name for hold in kept.unmatched_holds]) == (1, ["nobodys"])
+    assert kept.unmanaged_per_hour == once.unmanaged_per_hour > 0
+
+
 def test_a_plan_names_each_source_that_could_not_be_read():
     plan = plan_of([], unread_regions={"us-east4": DENIED}, store=DENIED, registry=DENIED)
     assert plan.failures == [

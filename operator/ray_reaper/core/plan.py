@@ -45,7 +45,10 @@ class Plan:
     condemned: Sequence[Decision]  # all that the rules would reap: Reap first, then those that a limit holds
     spared: Sequence[Decision]  # all that the rules keep. Both lists have the dearest first
     due: Sequence[Decision]  # the Reap verdicts with no delete under way
-    unmanaged: Sequence[RayCluster]
+    unmanaged: Sequence[RayCluster]  # empty with a context, which keeps only the next two figures
+    unmanaged_count: int
+    unmanaged_per_hour: float | None
+    unmatched_holds: Sequence[Hold]
     doubts: limits.Doubts
 
     # The rest is empty without a context.
@@ -93,10 +96,6 @@ class Plan:
         return unread
 
     @property
-    def unmatched_holds(self) -> list[Hold]:
-        return unmatched_holds(self.spec, self.facts) if self.spec.holds else []
-
-    @property
     def regions_read(self) -> list[str]:
         """For a policy with one project."""
         others = {place.region for place in (*self.facts.unread, *self.facts.coverage.skipped)}
@@ -138,7 +137,7 @@ def make_plan(
         lines = [with_project_labels(line, state.project_labels.get(line.project)) for line in lines]
     state = replace(state, leases_doubted=plan.too_many_lapsed)
     late_ends = [(identity, last.records[identity]) for identity in gone if last.records[identity].delete]
-    return replace(plan, state=state, changes=changes, lines=lines, late_ends=late_ends)
+    return replace(_only_selected(plan), state=state, changes=changes, lines=lines, late_ends=late_ends)
 
 
 def _judged(spec: PolicySpec, facts: Facts, prices: PriceList, holds: Holds, state: PolicyState) -> Plan:
@@ -149,17 +148,28 @@ def _judged(spec: PolicySpec, facts: Facts, prices: PriceList, holds: Holds, sta
     condemned = [decision for decision in decisions if decision.reap]
     doubts = limits.doubts_about(condemned, spec, facts, was_tripped=state.breaker_generation is not None)
     selected = {decision.cluster.identity for decision in decisions}
+    unmanaged = [
+        cluster for cluster in facts.resources if cluster.is_ray and cluster.identity not in selected
+    ]
     return Plan(
         spec,
         facts,
         condemned=[limits.hold_doubted(decision, doubts) for decision in condemned],
         spared=[decision for decision in decisions if not decision.reap],
         due=(),
-        unmanaged=[
-            cluster for cluster in facts.resources if cluster.is_ray and cluster.identity not in selected
-        ],
+        unmanaged=unmanaged,
+        unmanaged_count=len(unmanaged),
+        unmanaged_per_hour=total_cost(map(cost_of, unmanaged)),
+        unmatched_holds=unmatched_holds(spec, facts) if spec.holds else [],
         doubts=doubts,
     )
+
+
+def _only_selected(plan: Plan) -> Plan:
+    """A plan is kept until the next sweep, and many policies must not each keep a whole listing."""
+    # A quota counts every resource, whoever selects it.
+    resources = plan.facts.resources if plan.spec.quota else [each.cluster for each in plan.decisions]
+    return replace(plan, facts=replace(plan.facts, resources=resources), unmanaged=())
 
 
 def _limited(plan: Plan, under_way: Collection[Identity], last_served: str) -> tuple[Plan, str]:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from ray_reaper.api.status import PolicyStatus
-from ray_reaper.core.cost.estimate import cost_by_shape, total_cost
-from ray_reaper.core.cost.prices import built_in_prices
+from ray_reaper.core.cost.estimate import total_cost
 from ray_reaper.sweep.result import SweepResult
 from ray_reaper.views.conditions import not_started
 from ray_reaper.views.status import remaining
@@ -28,14 +27,14 @@ def gauges_of(result: SweepResult, status: PolicyStatus, now: datetime) -> Itera
         return
     for (verdict, reason), count in Counter((d.verdict, d.reason) for d in remaining(result, plan)).items():
         yield "clusters", {"verdict": str(verdict), "reason": str(reason)}, count
-    coverage, cost_of = plan.facts.coverage, cost_by_shape(built_in_prices(), plan.spec.prices)
+    coverage = plan.facts.coverage
     yield "still_billing", {}, summary.still_billing
     yield "not_started", {}, len(not_started(result, now))
     yield "wasted_dollars_per_hour", {}, float(summary.wasted_per_hour) if summary.wasted_per_hour else None
     yield "unused_clusters", {}, summary.unused
     yield "unused_dollars_per_hour", {}, float(summary.unused_per_hour) if summary.unused_per_hour else None
     yield "unmanaged_clusters", {}, summary.unmanaged
-    yield "unmanaged_dollars_per_hour", {}, total_cost(map(cost_of, plan.unmanaged))
+    yield "unmanaged_dollars_per_hour", {}, plan.unmanaged_per_hour
     yield "unjudged_clusters", {}, summary.unjudged
     yield "unjudged_dollars_per_hour", {}, total_cost(decision.hourly_cost for decision in plan.unjudged)
     yield "projects", {}, coverage.projects

@@ -125,7 +125,7 @@ def _summary_and_entries(result: SweepResult, plan: Plan) -> tuple[Summary, list
         clusters=len(rows),
         reapable=reapable,
         kept=len(rows) - reapable,
-        unmanaged=len(plan.unmanaged),
+        unmanaged=plan.unmanaged_count,
         unjudged=unjudged,
         still_billing=len(billing),
         projects=coverage.projects,
