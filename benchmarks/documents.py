@@ -22,7 +22,7 @@ from ray_reaper.store.urls import STORAGE_EMULATOR, STORE_ENV
 
 _BUCKET = "acme"
 _SHARED_FOR = 5
-_MOST = 12  # for ten times the policies; the square would be 100
+_MOST = 15  # for ten times the policies; the square would be 100
 
 
 @dataclass(frozen=True)
