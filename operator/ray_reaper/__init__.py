@@ -21,6 +21,7 @@ __all__ = [
     "__version__",
     "classify_clusters",
     "format_reap_plan",
+    "keep",
     "lease",
     "plan_reap_clusters",
     "reap_clusters",
@@ -30,6 +31,7 @@ __all__ = [
 if TYPE_CHECKING:
     from ray_reaper.core.cluster import RayCluster
     from ray_reaper.library.classify import classify_clusters
+    from ray_reaper.library.keeps import keep
     from ray_reaper.library.leases import Lease, LeaseError, lease
     from ray_reaper.library.plans import ReapCandidate, ReapPlan, format_reap_plan
     from ray_reaper.library.settings import DEFAULT_MIN_AGE_SECONDS, Settings
@@ -45,6 +47,7 @@ else:
     _NAMES = {
         "core.cluster": ("RayCluster",),
         "library.classify": ("classify_clusters",),
+        "library.keeps": ("keep",),
         "library.leases": ("Lease", "LeaseError", "lease"),
         "library.plans": ("ReapCandidate", "ReapPlan", "format_reap_plan"),
         "library.settings": ("DEFAULT_MIN_AGE_SECONDS", "Settings"),

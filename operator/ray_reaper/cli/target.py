@@ -30,7 +30,7 @@ PASS_A_POLICY = f"add {STARTER_FLAG} to judge every Ray cluster by idle time, or
 _ONE_PROJECT_FIELDS = ("registry", "quota")
 _SCOPE_FLAGS = "--folder, --organization or several projects"
 
-_Files = Mapping[str, Sequence[Manifest]]  # by path
+Files = Mapping[str, Sequence[Manifest]]  # by path
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class Target:
     spec: PolicySpec
     store: str | None
     policy: Manifest | None = None  # the one to judge by; None if no file was given
-    files: _Files = field(default_factory=dict)
+    files: Files = field(default_factory=dict)
     rereadable: Sequence[str] = ()
-    rebuild: Callable[[_Files], "Target"] | None = None
+    rebuild: Callable[[Files], "Target"] | None = None
 
     @property
     def policy_name(self) -> str | None:
@@ -77,20 +77,22 @@ class Target:
 
     def read_again(self) -> "Target":
         """Return the target as its files are now, or raise PolicyError. The store stays the same."""
-        files = {**self.files, **_read_files(self.rereadable)}
+        files = {**self.files, **read_files(self.rereadable)}
         if self.rebuild is None or files == self.files:
             return self
         return replace(self.rebuild(files), store=self.store, rereadable=self.rereadable)
 
 
-def load_target(flags: Flags, overrides: Mapping[str, Any] | None = None) -> Target:
+def load_target(
+    flags: Flags, overrides: Mapping[str, Any] | None = None, files: Files | None = None
+) -> Target:
     """Raise PolicyError if it cannot be used. In `overrides`, part of a spec, None means "not given"."""
     where = flags.where
     if where.is_scope and flags.dataset:
         raise PolicyError(f"--dataset names one project's registry, so it cannot go with {_SCOPE_FLAGS}")
     changes = {"registry": {"dataset": flags.dataset}, **flags.lifetime, **(overrides or {})}
     if flags.policies:
-        target = _target_in(flags, changes, _read_files(flags.policies))
+        target = _target_in(flags, changes, files or read_files(flags.policies))
         return replace(target, rereadable=list(filter(can_be_read_again, target.files)))
     _refuse_name_without_file(flags)
     if flags.lifetime:
@@ -112,7 +114,7 @@ def load_target(flags: Flags, overrides: Mapping[str, Any] | None = None) -> Tar
     return Target(_spec_from_flags(where, _overlaid(defaults, changes)), flags.store)
 
 
-def _target_in(flags: Flags, changes: Mapping[str, Any], files: _Files) -> Target:
+def _target_in(flags: Flags, changes: Mapping[str, Any], files: Files) -> Target:
     where, path = flags.where, _file_to_judge_by(flags, files)
     with errors_from(file_label(path)):
         chosen = pick(files[path], flags.policy_name)
@@ -133,7 +135,7 @@ def _target_in(flags: Flags, changes: Mapping[str, Any], files: _Files) -> Targe
     return Target(spec, store, chosen, files, rebuild=rebuild)
 
 
-def _file_to_judge_by(flags: Flags, files: _Files) -> str:
+def _file_to_judge_by(flags: Flags, files: Files) -> str:
     """Return the last file that has the policy that --name picks, or else the last of all."""
     name = flags.policy_name or ""
     having = [path for path in flags.policies if any(manifest.is_named(name) for manifest in files[path])]
@@ -162,7 +164,7 @@ def load_survey(flags: Flags) -> PolicySpec:
     if not flags.policies:
         _refuse_name_without_file(flags)
         return starter_spec(flags.where)
-    files = _read_files(flags.policies)
+    files = read_files(flags.policies)
     with errors_from(file_label(path := _file_to_judge_by(flags, files))):
         raw = pick(files[path], flags.policy_name).raw_spec()
         kept = {name: raw[name] for name in ("scope", "regions", "prices") if name in raw}
@@ -195,7 +197,7 @@ def can_be_read_again(path: str) -> bool:
     return os.path.isfile(path) and path != "-" and not path.startswith(("/dev/stdin", "/dev/fd/"))
 
 
-def _read_files(paths: Sequence[str]) -> _Files:
+def read_files(paths: Sequence[str]) -> Files:
     files = {}
     for path in dict.fromkeys(paths):
         with errors_from(file_label(path)):

@@ -104,6 +104,10 @@ class Manifest:
                 return one_line(condition.get("message") or _PAUSED, 400)
         return _PAUSED if self._part("status").get("mode") == Mode.PAUSED else None
 
+    def is_stalled(self) -> bool:
+        conditions = self.status_entries("conditions")
+        return any(each.get("type") == "Stalled" and each.get("status") == "True" for each in conditions)
+
     def has_condition(self, kind: str) -> bool:
         return any(condition.get("type") == kind for condition in self.status_entries("conditions"))
 

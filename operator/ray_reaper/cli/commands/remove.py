@@ -14,7 +14,7 @@ from ray_reaper.cli import session
 from ray_reaper.cli.authority import CommandSweep, check_authority
 from ray_reaper.cli.exits import Exit, leave
 from ray_reaper.cli.named.drain import drain
-from ray_reaper.cli.named.lookup import Wanted, decision_on, report_absent, tell_apart
+from ray_reaper.cli.named.lookup import decision_on, report_absent, target_for, tell_apart
 from ray_reaper.cli.named.review import Review, review_for
 from ray_reaper.cli.options import output_option, parsed_by
 from ray_reaper.cli.output import document, problems, terminal
@@ -27,6 +27,7 @@ from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.facts import Unread
 from ray_reaper.core.gate import Intent
 from ray_reaper.core.plan import Plan
+from ray_reaper.core.wanted import Wanted
 from ray_reaper.sweep.services import Cloud
 
 _DRAIN_TIMEOUT = timedelta(minutes=30)
@@ -68,7 +69,7 @@ def command(
     """
     if drain_timeout is not None and not drains:
         raise click.UsageError("--drain-timeout limits --drain: add --drain")
-    target = wanted.target(flags)
+    target = target_for(wanted, flags)
     intent = Intent("remove" + (" --drain" if drains else "") + (" --force" if force else ""))
     patience = _DRAIN_TIMEOUT if drain_timeout is None else drain_timeout
     endpoints, mode = target.endpoints(), Mode.ENFORCE if yes else Mode.DRY_RUN

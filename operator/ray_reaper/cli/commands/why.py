@@ -1,12 +1,15 @@
 """`ray-reaper why`: one cluster's facts, the rules tried on them, and what would change the verdict."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NoReturn
 
 import click
 
 from ray_reaper.api.policy import PolicySpec
+from ray_reaper.api.section import PolicyError
 from ray_reaper.api.status import Mode
 from ray_reaper.api.values.places import ALL_REGIONS, parse_project, parse_region
 from ray_reaper.api.values.times import format_time
@@ -21,17 +24,20 @@ from ray_reaper.cli.named.departures import (
     last_delete_of,
 )
 from ray_reaper.cli.named.explanation import Explanation, explain
-from ray_reaper.cli.named.lookup import Wanted, report_absent
+from ray_reaper.cli.named.lookup import filled_in, report_absent, target_for
+from ray_reaper.cli.named.policies import Look, blind_spots, compared, look_by_each
 from ray_reaper.cli.options import output_option, parsed_by
 from ray_reaper.cli.output import document, problems, terminal
 from ray_reaper.cli.output.describe import describe_search
 from ray_reaper.cli.output.outcomes import Outcomes, watch_preview
 from ray_reaper.cli.output.problems import Problem
 from ray_reaper.cli.output.progress import watch_listing
-from ray_reaper.cli.target import Target, starter_spec
+from ray_reaper.cli.target import Files, Target, read_files, starter_spec
 from ray_reaper.cli.target_options import Flags, Where, target_options
+from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.history.lines import HistoryLine
 from ray_reaper.core.plan import Plan
+from ray_reaper.core.wanted import Wanted
 from ray_reaper.sweep.services import Cloud
 
 
@@ -43,21 +49,67 @@ def command(wanted: Wanted, flags: Flags, output: str) -> None:
     """Explain why a cluster is kept or reaped: the facts, each rule tried, and what would change it.
 
     NAME is a short name or a full resource name. For a cluster that is gone, it says when and why it went,
-    from the store's history or the policy's status.
+    from the store's history or the policy's status. Given several policies, it judges by all of them, and
+    says which would act first; --name picks the one to explain.
 
     \b
     Examples:
       ray-reaper why sf-ray-demand-3f2a9c81d0b4 --project acme-ml
       ray-reaper why sf-ray-demand-3f2a9c81d0b4 --policy policy.yaml -o json
+      kubectl get rayreappolicy -A -o yaml | ray-reaper why sf-ray-demand-3f2a9c81d0b4 --policy -
     """
-    target = wanted.target(flags)
+    files = read_files(flags.policies)
+    if sum(map(len, files.values())) > 1 and flags.policy_name is None:
+        _explain_by_all(wanted, flags, files, output)
+    _explain_by_one(wanted, flags, target_for(wanted, flags, files), output)
+
+
+def _explain_by_all(wanted: Wanted, flags: Flags, files: Files, output: str) -> NoReturn:
+    narrowed = replace(flags, where=filled_in(wanted, flags.where))
+    looks = sorted(look_by_each(narrowed, files, partial(_look_by, wanted)), key=lambda look: look.rank)
+    found = {each.cluster.identity: each.cluster for look in looks for each in look.found}
+    asked = set(flags.where.projects)
+    if clusters := [c for c in found.values() if not asked or asked & {c.project, c.project_number}]:
+        _report_compared(wanted, flags.where, clusters, looks, None, output)
+
+    # No policy sees it, so go on with one of them, as --name would.
+    chosen = _likeliest(wanted, flags.where, looks).manifest
+    for look in looks:
+        if look.plan and look.manifest is not chosen:
+            searched = describe_search(look.plan.spec, look.plan.facts)
+            terminal.remark("note", f"the policy {look.manifest.full_name} does not find it in {searched}")
+            problems.complain_of(problems.of_listing(look.plan.facts))
+    if flags.where != Where():
+        terminal.remark("note", f"no policy finds it, so {chosen.full_name} is applied to the flags' places")
+    path = next(path for path in files if chosen in files[path])
+    flags = replace(flags, policies=(path,), policy_name=chosen.full_name)
+    _explain_by_one(wanted, flags, target_for(wanted, flags, files), output)
+
+
+def _likeliest(wanted: Wanted, where: Where, looks: list[Look]) -> Look:
+    """Return a look whose policy can be used: if possible, one that knows how the cluster went."""
+    if not (usable := [(look, look.target) for look in looks if isinstance(look.target, Target)]):
+        raise PolicyError(*(f"{look.manifest.full_name}: {look.target}" for look in looks))
+    for look, target in usable:
+        if look.plan and find_lines(wanted, where, target, look.plan.facts)[0]:
+            return look
+    return usable[0][0]
+
+
+def _explain_by_one(wanted: Wanted, flags: Flags, target: Target, output: str) -> NoReturn:
     check_authority(target, Mode.DRY_RUN)
     plan, explanations = _look(wanted, target)
-    lines, errors = find_lines(wanted, flags.where, target, plan.facts)
+    if explanations and target.policy and len(target.manifests) > 1:
+        clusters, own = (
+            [each.cluster for each in explanations],
+            Look(target.policy, target, plan, explanations),
+        )
+        there = Flags(Where(regions=tuple(cluster.region for cluster in clusters)), store=flags.store)
+        others = look_by_each(there, target.files, partial(_look_by, wanted), but=target.policy)
+        _report_compared(wanted, flags.where, clusters, [own, *others], own, output)
     if explanations:
-        for error in errors:  # the verdict does not rest on the history
-            terminal.warn(f"whether a delete was sent is not known: {error.message}")
-        _report(plan, [replace(e, delete=last_delete_of(e.cluster, lines)) for e in explanations], output)
+        _report(plan, [_with_delete(wanted, flags.where, each) for each in explanations], output)
+    lines, errors = find_lines(wanted, flags.where, target, plan.facts)
     departures = departures_among(lines)
     errors += problems.of_plan(plan, ())
     spec, facts = plan.spec, plan.facts
@@ -87,6 +139,35 @@ def _look(wanted: Wanted, target: Target) -> tuple[Plan, list[Explanation]]:
     return session.run(target.endpoints(), look)
 
 
+def _look_by(wanted: Wanted, target: Target) -> Look:
+    assert target.policy is not None
+    return Look(target.policy, target, *_look(wanted, target))
+
+
+def _with_delete(wanted: Wanted, where: Where, explanation: Explanation) -> Explanation:
+    lines, errors = find_lines(wanted, where, explanation.target, explanation.facts)
+    for error in errors:  # the verdict does not rest on the history
+        terminal.warn(f"whether a delete was sent is not known: {error.message}")
+    return replace(explanation, delete=last_delete_of(explanation.cluster, lines))
+
+
+def _report_compared(
+    wanted: Wanted,
+    where: Where,
+    clusters: list[RayCluster],
+    looks: list[Look],
+    chosen: Look | None,
+    output: str,
+) -> NoReturn:
+    pairs = [compared(cluster, looks, chosen) for cluster in clusters]
+    plan = pairs[0][0].plan
+    assert plan is not None
+    explanations = [_with_delete(wanted, where, explanation) for _, explanation in pairs]
+    _report(
+        plan, explanations, output, [each for cluster in clusters for each in blind_spots(cluster, looks)]
+    )
+
+
 def _everywhere(spec: PolicySpec, departures: list[HistoryLine]) -> PolicySpec:
     """Return a spec for listing every region of the projects in which the name has been."""
     projects, regions = set(), set(spec.regions)
@@ -114,10 +195,12 @@ def _report_namesake(
     _report(plan, explanations, output)
 
 
-def _report(plan: Plan, explanations: list[Explanation], output: str) -> NoReturn:
+def _report(
+    plan: Plan, explanations: list[Explanation], output: str, unread: Sequence[Problem] = ()
+) -> NoReturn:
     problems.warn_of(plan.spec, plan.facts)
     decisions = [each.decision for each in explanations if each.decision]
-    errors = problems.of_plan(plan, decisions)
+    errors = list(dict.fromkeys([*problems.of_plan(plan, decisions), *unread]))
     if output == "json":
         summary = document.summary_of(
             plan, decisions, Outcomes(), unmanaged=len(explanations) - len(decisions)

@@ -9,7 +9,6 @@ from typing import Any
 from ray_reaper.api.status import Outcome
 from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.times import format_time
-from ray_reaper.cli.named.lookup import Wanted
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.describe import describe_labels
 from ray_reaper.cli.output.problems import Problem
@@ -21,6 +20,7 @@ from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.store import StoreEvidence
 from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, decode_line
 from ray_reaper.core.scope.projects import Project
+from ray_reaper.core.wanted import Wanted
 from ray_reaper.policyfile.manifests import Manifest
 from ray_reaper.store.history.reader import latest_lines
 from ray_reaper.store.urls import open_store

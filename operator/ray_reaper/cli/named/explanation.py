@@ -1,11 +1,13 @@
 """What `why` says of a cluster: its facts, the rules tried on them, and what would change the verdict."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from ray_reaper.api.status import Reason
+from pydantic.alias_generators import to_camel
+
+from ray_reaper.api.status import Mode, Reason
 from ray_reaper.api.values.times import format_time
 from ray_reaper.cli.named.departures import departure_entry, describe_delete
 from ray_reaper.cli.named.lookup import decision_on
@@ -18,11 +20,52 @@ from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.lease import LeaseReading, read_lease
 from ray_reaper.core.evidence.store import LEASE_LABEL, Keep, StoreEvidence
-from ray_reaper.core.explain import Scene, what_would_change
+from ray_reaper.core.explain import Scene, Way, ways_to_change
 from ray_reaper.core.history.lines import HistoryLine
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.rules import rules_tried
 from ray_reaper.sweep.services import Cloud
+
+_ONLY_IF: dict[str, str] = {
+    Mode.DRY_RUN: ", if it were not a dry run",
+    Mode.PAUSED: ", if the pause has ended",
+}
+
+
+class PolicyVerdict(NamedTuple):
+    policy: str
+    mode: str  # as a status has it, or Stalled
+    message: str
+    verdict: str | None = None  # None if it does not judge the cluster
+    reason: str | None = None
+    acts_at: str | None = None  # with confirmations and warnBefore, if only time need pass
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """What each of several policies says of one cluster."""
+
+    verdicts: Sequence[PolicyVerdict]  # in the order in which they would act
+    first: PolicyVerdict | None
+    outlook: Sequence[str]
+    sooner: str | None  # when a policy other than the explained one acts, if it is the first
+
+    def added_to(self, entry: dict[str, Any]) -> dict[str, Any]:
+        policies = [
+            {to_camel(k): value for k, value in each._asdict().items() if value} for each in self.verdicts
+        ]
+        when = {"reapAt": min(entry.get("reapAt", self.sooner), self.sooner)} if self.sooner else {}
+        return entry | when | {"policies": policies, "firstToAct": self.first and self.first.policy}
+
+    def lines(self) -> Iterator[str]:
+        yield terminal.bold("policies:")
+        rows = [(v.policy, v.mode, v.verdict or "-", v.reason or "-", v.message) for v in self.verdicts]
+        yield from terminal.columns(rows, "  ")
+        answer = "none of them, as things stand"
+        if first := self.first:
+            when = f"at about {first.acts_at}" if first.acts_at else "after one of the changes below"
+            answer = f"{first.policy}, {when}{_ONLY_IF.get(first.mode, '')}"
+        yield f"{terminal.bold('first to act:')} {terminal.safe(answer)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +75,7 @@ class Explanation:
     target: Target
     facts: Facts  # of this cluster and its namesakes in the project
     delete: HistoryLine | None = None  # the latest that was sent for it
+    comparison: Comparison | None = None  # if there are several policies
 
     def entry(self) -> dict[str, Any]:
         if self.decision is None:
@@ -55,6 +99,8 @@ class Explanation:
             entry["lastDelete"] = {"time": format_time(self.delete.time), **own}
         if seen := self._seen_elsewhere():
             entry["seen"] = seen
+        if self.comparison:
+            entry = self.comparison.added_to(entry | {"policy": self.target.policy_name})
         return entry | {"outlook": list(self._what_would_change())}
 
     def lines(self) -> Iterator[str]:
@@ -63,6 +109,7 @@ class Explanation:
         facts = [
             *describe.cluster_facts(cluster, spec, now),
             *describe.policy_facts(self.target),
+            *([("policy", str(self.target.policy_name))] if self.comparison else ()),
             *([("store", f"could not be read: {store}")] if isinstance(store, Failure) else ()),
             *describe.store_facts(self._lease(), self._keep(), now),
             *(describe.case_facts(self._scene().case()) if decision else ()),
@@ -82,8 +129,13 @@ class Explanation:
                 f"{decision.verdict}, {decision.reason}:", "red" if decision.reap else "green"
             )
             yield f"{terminal.bold('verdict:')} {verdict} {terminal.safe(decision.message)}"
+        if self.comparison:
+            yield from self.comparison.lines()
         yield terminal.bold("what would change it:")
         yield from (f"  {terminal.safe(change)}" for change in self._what_would_change())
+
+    def ways(self) -> list[Way]:
+        return ways_to_change(self.decision, self._scene()) if self.decision else []
 
     def _scene(self) -> Scene:
         return Scene(self.cluster.identity, self.target.spec, self.facts, self.target.holds)
@@ -109,8 +161,10 @@ class Explanation:
 
     def _what_would_change(self) -> Iterator[str]:
         cluster, store = self.cluster, self.target.store
-        if self.decision:
-            yield from what_would_change(self.decision, self._scene())
+        if self.comparison and self.comparison.outlook:
+            yield from self.comparison.outlook
+        elif self.decision:
+            yield from (way.sentence for way in self.ways())
         elif self.target.policy_name:
             yield "this policy never touches it; only one whose selector matches a Ray cluster can"
         else:

@@ -1,84 +1,40 @@
 """Finding the cluster that a person named, and saying so when there is none."""
 
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from difflib import get_close_matches
+from collections.abc import Sequence
+from dataclasses import replace
 
-from ray_reaper.api.policy import PolicySpec
-from ray_reaper.api.section import PolicyError
-from ray_reaper.api.values.places import parse_project, parse_region
-from ray_reaper.api.values.text import quoted
 from ray_reaper.cli.output import document, problems, terminal
 from ray_reaper.cli.output.describe import describe_search
 from ray_reaper.cli.output.outcomes import Outcomes
 from ray_reaper.cli.output.problems import Problem
-from ray_reaper.cli.target import Target, load_target
+from ray_reaper.cli.target import Files, Target, load_target
 from ray_reaper.cli.target_options import Flags, Where
-from ray_reaper.core.cluster import Location, RayCluster
+from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.decision import Decision
-from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.plan import Plan
+from ray_reaper.core.wanted import Wanted
 from ray_reaper.library.settings import read_environment
 
-_FULL_NAME = "(?:.*/)?projects/([^/]+)/locations/([^/]+)/persistentresources/([^/]+)/?"
+
+def filled_in(wanted: Wanted, where: Where) -> Where:
+    """Return the flags, with the name's location for what they leave out."""
+    if wanted.location is None:
+        return where
+    projects = where.projects if where.names_projects else (wanted.location.project,)
+    return replace(where, projects=projects, regions=where.regions or (wanted.location.region,))
 
 
-@dataclass(frozen=True, slots=True)
-class Wanted:
-    """A cluster's name. Only a full resource name has the location."""
-
-    name: str
-    location: Location | None = None
-
-    @classmethod
-    def parse(cls, text: str) -> "Wanted":
-        name = text.strip().lower()
-        full = re.fullmatch(_FULL_NAME, name)
-        if not re.fullmatch("[a-z0-9_-]{1,200}", full[3] if full else name):
-            raise ValueError(
-                f"{quoted(text)} is not one cluster's name: write its short name, "
-                "or projects/PROJECT/locations/REGION/persistentResources/NAME"
-            )
-        return cls(full[3], Location(parse_project(full[1]), parse_region(full[2]))) if full else cls(name)
-
-    def filled_in(self, where: Where) -> Where:
-        """Return the flags, with the name's location for what they leave out."""
-        if self.location is None:
-            return where
-        projects = where.projects if where.names_projects else (self.location.project,)
-        return replace(where, projects=projects, regions=where.regions or (self.location.region,))
-
-    def target(self, flags: Flags) -> Target:
-        """Return the target. A full name fills in what no flag, file or project variable gives."""
-        if not flags.policies:
-            where = self.filled_in(flags.where)
-            if read_environment().project_id:
-                # The registry is SF_PROJECT_ID's, and must not judge a cluster of another project.
-                where = replace(where, projects=flags.where.projects)
-            flags = replace(flags, where=where)
-        target = load_target(flags)
-        self.check_region(target.spec)
-        return target
-
-    def check_region(self, spec: PolicySpec) -> None:
-        if self.location and (region := self.location.region) not in spec.regions:
-            regions = ", ".join(spec.written_regions)
-            raise PolicyError(f"{self.name} is in {region}, not in {regions}: pass --region {region}")
-
-    def among(self, facts: Facts) -> list[RayCluster]:
-        return [
-            cluster
-            for cluster in facts.resources
-            if cluster.name == self.name
-            and self.location in (None, cluster.location, (cluster.project_number, cluster.region))
-        ]
-
-    def near_names(self, clusters: Iterable[RayCluster]) -> list[str]:
-        names = sorted({cluster.name for cluster in clusters} - {self.name})
-        # People paste a run id, or the start of a name, at least as often as they mistype one.
-        overlapping = [other for other in names if self.name in other or other in self.name]
-        return (overlapping or get_close_matches(self.name, names, cutoff=0.75))[:3]
+def target_for(wanted: Wanted, flags: Flags, files: Files | None = None) -> Target:
+    """Return the target. A full name fills in what no flag, file or project variable gives."""
+    if not flags.policies:
+        where = filled_in(wanted, flags.where)
+        if read_environment().project_id:
+            # The registry is SF_PROJECT_ID's, and must not judge a cluster of another project.
+            where = replace(where, projects=flags.where.projects)
+        flags = replace(flags, where=where)
+    target = load_target(flags, files=files)
+    wanted.check_region(target.spec)
+    return target
 
 
 def decision_on(cluster: RayCluster, plan: Plan) -> Decision | None:
