@@ -47,6 +47,8 @@ async def test_dry_run_plans_and_deletes_nothing(rig):
         "skipped": 0,
         "reapedTotal": 0,
         "wastedPerHour": "0.26",
+        "unused": 2,
+        "unusedPerHour": "0.51",
         "plan": Naming("would", "sf-ray-done", "1"),
     }
     assert rig.status["quota"] == [
