@@ -19,7 +19,7 @@ def pytest_addoption(parser):
 def pytest_ignore_collect(collection_path, config):
     if collection_path == TESTS / "installs" and not config.getoption("installs"):
         return True
-    if collection_path == TESTS / "terraform":  # unless it is named, as by `make terraform`
+    if collection_path in (TESTS / "terraform", TESTS / "pod"):  # unless it is named, as by its make target
         return True
     if config.getoption("quick") and collection_path in [TESTS / folder for folder in _SLOW_FOLDERS]:
         return True

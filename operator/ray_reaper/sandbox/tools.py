@@ -33,6 +33,9 @@ class _Tool:
 _TOOLS = {
     "etcd": _Tool(("etcd", "3.4.16"), ("3.4", "3.5", "3.6")),
     "kube-apiserver": _Tool(("kubernetes-server", "1.34.3"), ("1.34",)),
+    "kube-controller-manager": _Tool(("kubernetes-server", "1.34.3"), ("1.34",)),
+    "kube-scheduler": _Tool(("kubernetes-server", "1.34.3"), ("1.34",)),
+    "kubelet": _Tool(("kubernetes-node", "1.34.3"), ("1.34",)),
     "kubectl": _Tool(("kubernetes-client", "1.34.3"), ("1.34",), ("version", "--client")),
     "helm": _Tool(("kubernetes-helm", "4.2.0"), ("4",), ("version", "--short")),
     # conda-forge's prometheus package holds the server alone.
@@ -41,8 +44,8 @@ _TOOLS = {
     "tofu": _Tool(("opentofu", "1.11.5"), ("1.11",), ("version",)),
     "bwrap": _Tool(("bubblewrap", "0.11.1"), ("0.8", "0.9", "0.10", "0.11")),
 }
-# kubernetes-server depends on this, for the kubelet.
-_NEVER_RUN = {"kubernetes-node"}
+# kubernetes-server depends on this, for the kubelet, which most runs do not need.
+_ONLY_IF_ASKED = {"kubernetes-node"}
 _MAKING_GATEWAY = threading.Lock()
 
 
@@ -129,7 +132,7 @@ def _install_package(package: str, version: str, prefix: Path) -> None:
             gateway=gateway,
             virtual_packages=rattler.VirtualPackage.detect(),
         )
-        wanted = [record for record in records if record.name.normalized not in _NEVER_RUN]
+        wanted = [record for record in records if record.name.normalized not in _ONLY_IF_ASKED - {package}]
         await rattler.install(wanted, prefix, cache_dir=cache_dir() / "packages", show_progress=False)
 
     # On another thread, since the caller's may already be running an event loop.
