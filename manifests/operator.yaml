@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [rayreaper.dev]
     resources: [rayreappolicies]
@@ -33,7 +33,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [rayreaper.dev]
     resources: [rayreappolicies]
@@ -47,7 +47,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [rayreaper.dev]
     resources: [rayreappolicies]
@@ -83,7 +83,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -101,7 +101,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     app.kubernetes.io/name: ray-reaper
@@ -119,7 +119,7 @@ metadata:
   labels:
     app.kubernetes.io/name: ray-reaper
     app.kubernetes.io/instance: "ray-reaper"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 1
   selector:
@@ -131,7 +131,7 @@ spec:
       labels:
         app.kubernetes.io/instance: ray-reaper
         app.kubernetes.io/name: ray-reaper
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: "ray-reaper"
       automountServiceAccountToken: true
@@ -145,7 +145,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: operator
-          image: "ray-reaper:0.2.0"
+          image: "ray-reaper:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - operator

@@ -180,7 +180,7 @@ variable "job" {
 
   validation {
     condition     = can(regex("^[^\\s:]+/[^\\s:]+:[\\w.@:-]+$", try(var.job.image, "not/set:0")))
-    error_message = "job.image must be a pushed image with its tag or digest, such as REPOSITORY/ray-reaper:0.2.0."
+    error_message = "job.image must be a pushed image with its tag or digest, such as REPOSITORY/ray-reaper:0.3.0."
   }
   validation {
     condition     = can(regex("^\\S+( +\\S+){4}$", try(coalesce(var.job.schedule), "* * * * *")))

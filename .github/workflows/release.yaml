@@ -1,4 +1,4 @@
-# On a tag such as v0.2.0, publishes the image and the chart among this repository's packages.
+# On a tag such as v0.3.0, publishes the image and the chart among this repository's packages.
 name: Release
 
 on:

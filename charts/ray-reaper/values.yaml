@@ -1,7 +1,7 @@
 image:
   # Without a tag. From a clone, build the Dockerfile, push it, and name it here.
   repository: ray-reaper
-  # Such as 0.2.0 or 0.2.0@sha256:.... Default: the chart's appVersion. Quote a tag that YAML would
+  # Such as 0.3.0 or 0.3.0@sha256:.... Default: the chart's appVersion. Quote a tag that YAML would
   # read as another number, such as 1.10 or 0123456.
   tag: ""
   # sha256:..., which wins over the tag.

@@ -14,7 +14,7 @@ from ray_reaper.sandbox.chart import chart_path
 from ray_reaper.sandbox.storage import StorageServer
 from ray_reaper.sandbox.tools import tool
 
-IMAGE = "images.example.com/acme-ml/ray-reaper:0.2.0"
+IMAGE = "images.example.com/acme-ml/ray-reaper:0.3.0"
 REAPER = "serviceAccount:ray-reaper@acme-ml.iam.gserviceaccount.com"
 READ = {"aiplatform.persistentResources.list", "aiplatform.persistentResources.get"}
 DELETE = {"aiplatform.persistentResources.delete"}
