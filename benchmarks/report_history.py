@@ -17,6 +17,7 @@ from benchmarks.rig.stage import Stage
 from ray_reaper.api.status import Outcome
 from ray_reaper.cli.commands.report import command
 from ray_reaper.core.cluster import RayCluster
+from ray_reaper.core.cost.estimate import Cost
 from ray_reaper.core.decision import Result
 from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, deleted_line, event_line
 from ray_reaper.core.history.marks import TrialMark
@@ -80,7 +81,7 @@ def _life_of(number: int, moment: datetime) -> Iterator[HistoryLine]:
     cluster = RayCluster(
         name, "us-central1", path, "RUNNING", labels, moment, project="acme-ml", description=resource
     )
-    grounds, later = (_POLICY, cluster, "RunFinished", _MESSAGE, 2.0), moment + timedelta(seconds=1)
+    grounds, later = (_POLICY, cluster, "RunFinished", _MESSAGE, Cost(2.0)), moment + timedelta(seconds=1)
     yield event_line(HistoryEvent.WOULD_REAP, *grounds, moment, _START)
     if number % 2:
         evidence = {

@@ -6,6 +6,7 @@ import io
 import pytest
 
 from ray_reaper.sandbox.vertex import Pool
+from tests.support.history import stored_lines
 
 T4 = "NVIDIA_TESLA_T4"
 HEAD = Pool("n1-standard-16")
@@ -51,6 +52,22 @@ def test_list_says_what_a_cost_rests_on(cli, vertex, policy, basis, words, shape
     for command in (["list"], ["why", "one"], ["reap-clusters"], ["remove", "one"]):
         text = cli(*command, *given).stdout
         assert words in text and (basis or "prices" not in text)
+
+
+def test_the_basis_follows_a_cluster_into_the_audit_log_and_the_history(cli, vertex, policy, directory_store):
+    vertex.add("one", region="europe-west4", pools=[HEAD])
+    path = policy(**EVERYTHING, maxAge="1s", minAge="0", confirmations=1, dryRun=False)
+    given = "--policy", path, "--store", directory_store.url
+
+    assert cli("why", "one", *given, "-o", "json").json["clusters"][0]["costBasis"] == "otherRegion"
+    result = cli("reap-clusters", *given, "--yes", "-o", "json")
+
+    gone = cli("why", "one", *given, "-o", "json").json["clusters"]
+    assert [each["costBasis"] for each in (*result.json["clusters"], *result.audit, *gone)] == [
+        "otherRegion"
+    ] * 4
+    assert {line["costBasis"] for line in stored_lines(directory_store)} == {"otherRegion"}
+    assert "at us-central1's prices" in cli("why", "one", *given).stdout
 
 
 def test_a_cluster_that_is_not_billed_has_no_basis(cli, vertex):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from ray_reaper.api.status import Outcome
 from ray_reaper.core.cluster import RayCluster
+from ray_reaper.core.cost.estimate import Cost
 from ray_reaper.core.decision import Result
 from ray_reaper.core.history.lines import HistoryEvent, deleted_line, event_line
 from ray_reaper.core.history.marks import TrialMark
@@ -27,7 +28,7 @@ def line(event, name="one", hours=0, *, cost=2.0, outcome=Outcome.REAPED, trial=
     cluster = RayCluster(
         name, "us-central1", path, "RUNNING", labels, at(-100), project="acme-ml", description={"name": path}
     )
-    grounds = POLICY, cluster, "Idle", "idle for 3h", cost
+    grounds = POLICY, cluster, "Idle", "idle for 3h", Cost(cost)
     if event == "deleted":
         evidence = {"state": "RUNNING", "ray": {"idleSince": "2025-02-28T21:00:00Z"}}
         result = outcome and Result(outcome, "it ended", at(hours))

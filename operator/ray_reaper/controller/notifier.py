@@ -108,7 +108,9 @@ class Notifier:
         namespace, _, name = self._backend.policy.key.partition("/")
         # The warnings last, so that no older news of the same cluster takes the place of one.
         changes = [*state.news, *warnings]
-        notice = Notice(namespace, name, mode, changes, state.store or None, self._backend.has_kubectl)
+        notice = Notice(
+            namespace, name, mode, changes, state.store or None, self._backend.has_kubectl, notify.owners
+        )
 
         def warned_in(message: Message) -> list[Identity]:
             named = (change.entry for change in message.changes if change.kind is Kind.PLANNED)

@@ -6,7 +6,7 @@ from datetime import datetime
 from ray_reaper.api.status import Entry, Outcome, Reason, Verdict
 from ray_reaper.api.values.times import format_time
 from ray_reaper.core.cluster import RayCluster
-from ray_reaper.core.cost.estimate import Cost, cost_basis, dollars
+from ray_reaper.core.cost.estimate import Cost, cost_basis
 from ray_reaper.core.evidence.activity import word_for
 from ray_reaper.core.rules import Ruling
 from ray_reaper.core.state.record import StillBilling
@@ -46,20 +46,17 @@ class Decision:
         case = self.ruling.case
         last_used = case.unused_since or case.seen.last_used
         known = {
-            "cost_basis": self.cost.basis,
             "activity": word_for(case.activity),
             "last_used": last_used and format_time(last_used),
             "lifetime": case.lifetime.source,
             "reap_at": self.reap_at and format_time(self.reap_at),
         }
-        entry = entry_for(self.cluster, self.verdict, self.reason, self.message, dollars(self.hourly_cost))
+        entry = entry_for(self.cluster, self.verdict, self.reason, self.message, self.cost)
         entry = entry.model_copy(update=known)
         return Result(Outcome.STILL_BILLING, *billing).added_to(entry) if billing else entry
 
 
-def entry_for(
-    cluster: RayCluster, verdict: Verdict, reason: Reason, message: str, hourly_cost: str | None
-) -> Entry:
+def entry_for(cluster: RayCluster, verdict: Verdict, reason: Reason, message: str, cost: Cost) -> Entry:
     return Entry(
         name=cluster.name,
         project=cluster.project,
@@ -69,7 +66,7 @@ def entry_for(
         verdict=verdict,
         reason=reason,
         message=message,
-        hourly_cost=hourly_cost,
+        **cost.fields(),
     )
 
 

@@ -200,6 +200,8 @@ def _changes(last: PolicyState, state: PolicyState, plan: Plan, now: datetime) -
             changes.append(Change(Kind.STILL_BILLING, decision.entry(record.billing), record.labels))
         elif record.planned and record.planned.since == now and not record.billing:
             changes.append(Change(Kind.PLANNED, decision.entry(), record.labels))
+        elif decision.ruling.case.record.warned and not record.warned:
+            changes.append(Change(Kind.SAVED, decision.entry(), record.labels))
     return changes
 
 

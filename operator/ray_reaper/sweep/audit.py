@@ -12,7 +12,7 @@ from ray_reaper._version import __version__
 from ray_reaper.api.status import Outcome, Reason
 from ray_reaper.api.values.times import format_time
 from ray_reaper.core.cluster import RayCluster
-from ray_reaper.core.cost.estimate import dollars
+from ray_reaper.core.cost.estimate import Cost, dollars
 from ray_reaper.core.decision import Result
 from ray_reaper.core.evidence.activity import Busy, Connected
 from ray_reaper.core.evidence.failure import Failure
@@ -41,19 +41,19 @@ class AuditTrail:
     cluster: RayCluster
     reason: Reason
     message: str
-    hourly_cost: float | None
+    cost: Cost
     evidence: dict[str, Any]
     project_labels: Mapping[str, str] | None = None
 
     @classmethod
-    def of(cls, fresh: Ruling, author: Author, hourly_cost: float | None) -> "AuditTrail":
-        return cls(author, fresh.case.cluster, fresh.reason, fresh.message, hourly_cost, evidence_of(fresh))
+    def of(cls, fresh: Ruling, author: Author, cost: Cost) -> "AuditTrail":
+        return cls(author, fresh.case.cluster, fresh.reason, fresh.message, cost, evidence_of(fresh))
 
     def started(self, now: datetime, history: HistoryWriter | None) -> None:
         """Raise OSError if the line cannot be logged. The delete must then not be sent."""
         self._log("delete.started", self.message, None)
         if history:
-            grounds = self.cluster, self.reason, self.message, self.hourly_cost
+            grounds = self.cluster, self.reason, self.message, self.cost
             line = deleted_line(self.author.policy, *grounds, None, self.evidence, sent_at=now)
             history.add(with_project_labels(line, self.project_labels))
 
@@ -61,7 +61,7 @@ class AuditTrail:
         with suppress(OSError):  # the delete has happened, and must still be counted
             self._log("delete.ended", f"{self.message}; {result.detail}", result.outcome)
         if history:
-            grounds = self.cluster, self.reason, self.message, self.hourly_cost
+            grounds = self.cluster, self.reason, self.message, self.cost
             line = deleted_line(self.author.policy, *grounds, result, self.evidence)
             history.add(with_project_labels(line, self.project_labels))
 
@@ -78,7 +78,8 @@ class AuditTrail:
             "generation": self.author.generation,
             "reason": self.reason,
             "message": message,
-            "hourlyCost": dollars(self.hourly_cost),
+            "hourlyCost": dollars(self.cost.per_hour),
+            **({"costBasis": self.cost.basis} if self.cost.basis else {}),
             "evidence": self.evidence,
             "outcome": outcome,
             "version": __version__,

@@ -106,7 +106,7 @@ class Deleter:
                 self._ledger.refused(decision.ruling, snapshot.fresh)
                 return self._spared(progress, refusal.why, refusal.unread)
             if progress.trail is None:
-                trail = AuditTrail.of(snapshot.fresh, self._order.author, decision.hourly_cost)
+                trail = AuditTrail.of(snapshot.fresh, self._order.author, decision.cost)
                 trail = replace(trail, project_labels=decision.ruling.case.project_labels)
                 try:
                     trail.started(self._cloud.now(), self._cloud.history)

@@ -7,7 +7,6 @@ from ray_reaper.api.status import Outcome, Verdict
 from ray_reaper.cloud.calls.rate_limit import Purpose
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.core.cluster import Identity, RayCluster
-from ray_reaper.core.cost.estimate import dollars
 from ray_reaper.core.decision import Result, entry_for
 from ray_reaper.core.state.record import Record, cluster_of
 from ray_reaper.sweep.audit import AuditTrail, Author
@@ -37,9 +36,9 @@ def end_late(ledger: Ledger, identity: Identity, record: Record) -> None:
 def _end(ledger: Ledger, cluster: RayCluster, record: Record, result: Result) -> None:
     delete = record.delete
     assert delete is not None
-    author, cost = Author(ledger.state.policy, delete.generation), record.hourly_cost
+    author, cost = Author(ledger.state.policy, delete.generation), record.cost
     labels = ledger.state.project_labels.get(cluster.project)
     trail = AuditTrail(author, cluster, delete.reason, delete.message, cost, {"resumed": True}, labels)
     trail.ended(result, ledger.cloud.history)
-    entry = entry_for(cluster, Verdict.REAP, delete.reason, delete.message, dollars(cost))
+    entry = entry_for(cluster, Verdict.REAP, delete.reason, delete.message, cost)
     ledger.end(cluster.identity, entry, record, result)

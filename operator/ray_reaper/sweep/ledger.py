@@ -91,6 +91,7 @@ class Ledger:
         cluster, delete = decision.cluster, SentDelete(fresh.reason, fresh.message, generation)
         # A policy that is full still follows up its deletes.
         blank = Record(cluster.project, fresh.case.seen, cluster.state, cluster.labels, decision.hourly_cost)
+        blank = blank._replace(cost_basis=decision.cost.basis)
         self._edit(cluster.identity, lambda record: record._replace(delete=delete), blank)
         self.shared.claims.settle(cluster.identity)
         self.unanswered.setdefault(cluster.identity, asyncio.get_running_loop().create_future())

@@ -39,7 +39,7 @@ class Message(NamedTuple):
 
 
 # Planned clusters come first, since their owners have a deadline.
-CLUSTER_KINDS = (Kind.PLANNED, Kind.USED_AGAIN, Kind.REAPED, Kind.STILL_BILLING)
+CLUSTER_KINDS = (Kind.PLANNED, Kind.SAVED, Kind.USED_AGAIN, Kind.REAPED, Kind.STILL_BILLING)
 _Groups = Mapping[Kind, Sequence[tuple[Entry, Change]]]
 
 _MOST_IN_JSON = 100
@@ -48,6 +48,7 @@ _KEYS = {
     Kind.REAPED: "reaped",
     Kind.STILL_BILLING: "stillBilling",
     Kind.USED_AGAIN: "usedAgain",
+    Kind.SAVED: "saved",
 }
 
 # Slack splits a message at about 4,000 characters. Sizes are in bytes, which no way of counting exceeds.
@@ -57,6 +58,7 @@ _NAME_BYTES, _SENTENCE_BYTES, _LABELS_BYTES, _COMMAND_BYTES = 350, 900, 800, 110
 _TITLES = {
     Kind.PLANNED: "Newly planned",
     Kind.USED_AGAIN: "Used again after a dry run would have deleted it",
+    Kind.SAVED: "Saved, and no longer planned",
     Kind.REAPED: "Reaped",
     Kind.STILL_BILLING: "Still billing",
 }

@@ -146,9 +146,7 @@ def _unlisted_failures(result: SweepResult, plan: Plan) -> Iterator[Entry]:
                 record.delete[:2] if record.delete else (Reason.STOPPING, "it is already STOPPING")
             )
             verdict = Verdict.REAP if record.delete else Verdict.KEEP
-            entry = entry_for(
-                cluster_of(identity, record), verdict, reason, message, dollars(record.hourly_cost)
-            )
+            entry = entry_for(cluster_of(identity, record), verdict, reason, message, record.cost)
             yield Result(Outcome.STILL_BILLING, *record.billing).added_to(entry)
 
 

@@ -16,6 +16,7 @@ from ray_reaper.cli.target import Target
 from ray_reaper.cli.target_options import Where
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.core.cluster import RayCluster
+from ray_reaper.core.cost.estimate import describe_price
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.store import StoreEvidence
 from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, decode_line
@@ -102,6 +103,7 @@ def departure_entry(line: HistoryLine) -> dict[str, Any]:
         "reason": line.reason,
         "message": line.message,
         "hourlyCost": line.hourly_cost,
+        "costBasis": line.cost_basis,
         "outcome": line.outcome,
         "endTime": format_time(line.time),
         "policy": line.policy,
@@ -114,7 +116,7 @@ def departure_entry(line: HistoryLine) -> dict[str, Any]:
 
 def departure_lines(line: HistoryLine, now: datetime) -> Iterator[str]:
     when = format_time(line.time) + (f" ({format_duration(now - line.time)} ago)" if line.time < now else "")
-    cost = line.hourly_cost and f"about ${line.hourly_cost}/h"
+    cost = describe_price(line.hourly_cost, line.cost_basis)
     facts = {
         "went": _HOW_IT_WENT[line.event, line.outcome].format(when),
         "policy": line.policy,

@@ -13,7 +13,7 @@ from pydantic.alias_generators import to_camel
 from ray_reaper.api.values.text import one_line, quoted
 from ray_reaper.api.values.times import format_time
 from ray_reaper.core.cluster import RayCluster
-from ray_reaper.core.cost.estimate import dollars
+from ray_reaper.core.cost.estimate import Cost
 from ray_reaper.core.decision import Result
 from ray_reaper.core.state.record import Doing
 
@@ -52,6 +52,7 @@ class HistoryLine:
     reason: _Text
     message: str = ""
     hourly_cost: _Dollars | None = None
+    cost_basis: _Text | None = None
     trial_since: AwareDatetime | None = None
     last_seen: AwareDatetime | None = None  # of a cluster that is gone; `time` is when that was noticed
     avoidable_dollars: _Dollars | None = None  # what it had billed by then, since its wouldReap
@@ -79,6 +80,7 @@ class UsageLine:
     labels: dict[str, _Text] = field(default_factory=dict)
     project_labels: dict[str, _Text] = field(default_factory=dict)
     hourly_cost: _Dollars | None = None
+    cost_basis: _Text | None = None
 
 
 _KEYS = {name: to_camel(name) for name in HistoryLine.__annotations__}
@@ -93,7 +95,7 @@ def event_line(
     cluster: RayCluster,
     reason: str,
     message: str,
-    hourly_cost: float | None,
+    cost: Cost,
     time: datetime,
     trial_since: datetime | None,
 ) -> HistoryLine:
@@ -109,8 +111,8 @@ def event_line(
         labels=dict(cluster.labels),
         reason=reason,
         message=one_line(message, _LONGEST_MESSAGE),
-        hourly_cost=dollars(hourly_cost),
         trial_since=trial_since,
+        **cost.fields(),
     )
 
 
@@ -119,7 +121,7 @@ def deleted_line(
     cluster: RayCluster,
     reason: str,
     message: str,
-    hourly_cost: float | None,
+    cost: Cost,
     result: Result | None,
     evidence: Mapping[str, Any],
     sent_at: datetime | None = None,
@@ -127,7 +129,7 @@ def deleted_line(
     """Return the line of a delete's outcome or, with no result, of one that is to be sent at `sent_at`."""
     told, time = (f"{message}; {result.detail}", result.ended_at) if result else (message, sent_at)
     assert time is not None
-    line = event_line(HistoryEvent.DELETED, policy, cluster, reason, told, hourly_cost, time, None)
+    line = event_line(HistoryEvent.DELETED, policy, cluster, reason, told, cost, time, None)
     resource = None if cluster.description is None else dict(cluster.description)
     outcome = result.outcome if result else None
     return replace(line, outcome=outcome, evidence=dict(evidence), resource=resource)
@@ -150,7 +152,8 @@ def encode_line(line: HistoryLine) -> bytes:
 
 
 def encode_usage(line: UsageLine) -> bytes:
-    return _encoded({key: getattr(line, name) for name, key in _USAGE_KEYS.items()})
+    fields = {key: getattr(line, name) for name, key in _USAGE_KEYS.items()}
+    return _encoded({key: value for key, value in fields.items() if value or key != "costBasis"})
 
 
 def decode_line(data: bytes) -> HistoryLine:

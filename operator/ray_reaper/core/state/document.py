@@ -23,6 +23,7 @@ REMEMBERED_FOR = timedelta(days=30)
 
 class Kind(StrEnum):
     PLANNED = "Planned"
+    SAVED = "Saved"
     REAPED = "Reaped"
     STILL_BILLING = "StillBilling"
     USED_AGAIN = "UsedAgain"

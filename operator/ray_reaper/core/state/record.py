@@ -11,6 +11,7 @@ from pydantic import AwareDatetime, Field
 
 from ray_reaper.api.status import Reason
 from ray_reaper.core.cluster import Identity, RayCluster
+from ray_reaper.core.cost.estimate import Cost
 from ray_reaper.core.evidence.activity import Activity, Busy, Connected, Idle
 
 _Time = AwareDatetime | None
@@ -83,6 +84,7 @@ class Stretch(NamedTuple):
     activity: Doing
     protected: bool
     hourly_cost: float | None
+    cost_basis: str | None = None
 
 
 class Record(NamedTuple):
@@ -102,6 +104,12 @@ class Record(NamedTuple):
     billing: StillBilling | None = None
     watch: Watch | None = None
     usage: tuple[Stretch, ...] = ()  # the part of its timeline that the history may not have yet
+    cost_basis: str | None = None
+    warned: bool = False  # a notice has named it as planned, and none has yet said that it was saved
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.hourly_cost, self.cost_basis)
 
 
 def cluster_of(identity: Identity, record: Record) -> RayCluster:

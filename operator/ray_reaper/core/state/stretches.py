@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ray_reaper.core.cluster import Identity
-from ray_reaper.core.cost.estimate import dollars
+from ray_reaper.core.cost.estimate import Cost, dollars
 from ray_reaper.core.decision import Decision
 from ray_reaper.core.evidence.activity import word_for
 from ray_reaper.core.evidence.case import Case
@@ -112,7 +112,7 @@ def unwritten_lines(state: PolicyState) -> Iterator[UsageLine]:
 
 
 def _followed(decision: Decision, last: PolicyState, facts: Facts) -> tuple[Stretch, ...]:
-    case, cost, now = decision.ruling.case, decision.hourly_cost, _seconds(facts.now)
+    case, cost, now = decision.ruling.case, decision.cost, _seconds(facts.now)
     doing = word_for(case.activity)
     *ended, current = _resumed(case, last, cost)
     # While the store cannot be read, a keep or a lease is taken to stand as it did.
@@ -127,8 +127,8 @@ def _followed(decision: Decision, last: PolicyState, facts: Facts) -> tuple[Stre
     elif current.activity in _UNUSED and case.seen.last_used != case.record.seen.last_used:
         last_use = max(last_use, current.end + 1)  # a sign of life that is found late still breaks the run
 
-    steps: tuple[tuple[int, Doing, float | None], ...] = (
-        (_seconds(case.cluster.start_time), "unknown", current.hourly_cost),
+    steps: tuple[tuple[int, Doing, Cost], ...] = (
+        (_seconds(case.cluster.start_time), "unknown", Cost(current.hourly_cost, current.cost_basis)),
         (min(_watched_by_others(case, last, facts, current.end), last_use), "unknown", cost),
         (0 if doing == "unknown" else last_use, "busy", cost),
         (now, doing, cost),
@@ -136,9 +136,9 @@ def _followed(decision: Decision, last: PolicyState, facts: Facts) -> tuple[Stre
     for until, activity, price in steps:
         if (until := min(until, now)) <= current.end:
             continue
-        if current[2:] != (activity, protected, price):
+        if current[2:] != (activity, protected, *price):
             ended.append(current)
-            current = Stretch(current.end, until, activity, protected, price)
+            current = Stretch(current.end, until, activity, protected, *price)
         current = current._replace(end=until)
     if current.start < (midnight := current.end // _DAY * _DAY):
         ended.append(current._replace(end=midnight))
@@ -146,7 +146,7 @@ def _followed(decision: Decision, last: PolicyState, facts: Facts) -> tuple[Stre
     return (*(each for each in ended if each.start < each.end), current)
 
 
-def _resumed(case: Case, last: PolicyState, cost: float | None) -> tuple[Stretch, ...]:
+def _resumed(case: Case, last: PolicyState, cost: Cost) -> tuple[Stretch, ...]:
     """Return the record's stretches, or add a first one. A clock that has leapt also starts afresh."""
     stretches, now = case.record.usage, _seconds(case.now)
     if stretches and now - _FURTHEST_BACK <= stretches[-1].end <= now + _DAY:
@@ -154,7 +154,7 @@ def _resumed(case: Case, last: PolicyState, cost: float | None) -> tuple[Stretch
     born = case.cluster.start_time or case.cluster.create_time
     is_new = born and last.last_sweep and last.last_sweep < born < case.now
     start = max(_seconds(born), now - _FURTHEST_BACK) if is_new else now
-    return (*stretches, Stretch(start, start, "unknown", False, cost))
+    return (*stretches, Stretch(start, start, "unknown", False, *cost))
 
 
 def _watched_by_others(case: Case, last: PolicyState, facts: Facts, ours_ended: int) -> int:
@@ -206,6 +206,7 @@ def _lines_of(
             labels=dict(cluster.labels),
             project_labels=dict(state.project_labels.get(cluster.project, {})),
             hourly_cost=dollars(stretch.hourly_cost),
+            cost_basis=stretch.cost_basis,
         )
         start = end
 

@@ -146,12 +146,20 @@ def _updated(decision: Decision, under_way: Collection[Identity]) -> Record:
         state=cluster.state,
         labels=cluster.labels,
         hourly_cost=decision.hourly_cost,
+        cost_basis=decision.cost.basis,
         first_finished=first_finished,
         first_stopping=(last.first_stopping or now) if stopping else None,
         planned=_counted(last.planned, ruling) if decision.reap else None,
         delete=delete,
         billing=billing,
+        warned=last.warned and (delete is not None or not _is_saved(ruling)),
     )
+
+
+def _is_saved(ruling: Ruling) -> bool:
+    """Return whether the rules keep the cluster, other than for a failed read or a state that soon ends."""
+    passing_state = ruling.case.cluster.state in ("STOPPING", "UPDATING")
+    return not (ruling.reap or passing_state or unread_source(ruling))
 
 
 def _counted(last: Planned | None, ruling: Ruling) -> Planned:
@@ -228,10 +236,12 @@ def after_notice(
     state: PolicyState, told: Sequence[Change], named: Iterable[Identity], worded: datetime, taken: datetime
 ) -> PolicyState:
     """A notice counts for a cluster only if its verdict is no newer than the notice's words."""
-    notified = {
-        identity: record._replace(planned=record.planned._replace(notified=taken))
-        for identity in named
-        if (record := state.records.get(identity)) and record.planned and record.planned.since <= worded
-    }
+
+    def warned(record: Record) -> Record:
+        if (planned := record.planned) and planned.since <= worded:
+            planned = planned._replace(notified=taken)
+        return record._replace(planned=planned, warned=True)
+
+    notified = {identity: warned(state.records[identity]) for identity in named if identity in state.records}
     news = tuple(change for change in state.news if change not in told)
     return replace(with_records(state, notified), news=news)

@@ -50,7 +50,7 @@ def after_dry_run(
     lines, changes, added, uncounted = list(_gone_lines(last, gone, trial, now)), [], 0, 0
 
     def note(event: HistoryEvent, decision: Decision, reason: Reason, message: str) -> None:
-        grounds = decision.cluster, reason, message, decision.hourly_cost
+        grounds = decision.cluster, reason, message, decision.cost
         lines.append(event_line(event, state.policy, *grounds, now, trial.since))
 
     for decision in decisions:
@@ -63,10 +63,10 @@ def after_dry_run(
             # Rounded, since the other digits would take a twentieth of a full state's room.
             watch = watch._replace(dollars=round(watch.dollars + _billed_since(case.record, decision), 6))
             if not watch.used_again and (use := _use(watch, case)):
-                watch, cost = watch._replace(used_again=True), dollars(decision.hourly_cost)
+                watch = watch._replace(used_again=True)
                 when = f"it would have been reaped at {format_time(watch.since)} ({watch.reason})"
                 note(HistoryEvent.USED_AGAIN, decision, watch.reason, message := f"{when}, and then {use}")
-                entry = entry_for(case.cluster, Verdict.REAP, watch.reason, message, cost)
+                entry = entry_for(case.cluster, Verdict.REAP, watch.reason, message, decision.cost)
                 changes.append(Change(Kind.USED_AGAIN, entry, case.cluster.labels))
         elif would_go:
             watch = Watch(decision.ruling.reason, now, had_live_row=bool(case.runs and case.runs.live))
@@ -134,7 +134,7 @@ def _gone_lines(
     for identity in gone:
         record = state.records[identity]
         if (watch := record.watch) and not watch.used_again:
-            grounds = cluster_of(identity, record), watch.reason, "it went by other hands", record.hourly_cost
+            grounds = cluster_of(identity, record), watch.reason, "it went by other hands", record.cost
             line = event_line(HistoryEvent.GONE, state.policy, *grounds, now, trial.since)
             billed = None if record.hourly_cost is None and not watch.dollars else dollars(watch.dollars)
             yield replace(line, last_seen=record.seen.listed_at, avoidable_dollars=billed)
