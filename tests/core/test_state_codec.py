@@ -11,7 +11,7 @@ import pytest
 from ray_reaper.api.status import Reason
 from ray_reaper.core.state.codec import decode_state, encode_state
 from ray_reaper.core.state.document import MOST_RECORDS, PolicyState
-from ray_reaper.core.state.record import Due, Planned, Record, Seen, SentDelete, StillBilling, Watch
+from ray_reaper.core.state.record import Due, Planned, Record, Seen, SentDelete, StillBilling, Stretch, Watch
 from tests.support.scene import NOW, ago, cluster
 from tests.support.sweeps import restored
 
@@ -31,6 +31,9 @@ def test_every_part_of_a_record_comes_back_beside_records_that_lack_it():
         SentDelete(Reason.IDLE, "idle for 3h", 7, accepted=True),
         StillBilling("403", times[11]),
         Watch(Reason.NO_HEADER, times[12], 1.25, had_live_row=True, observed=True, used_again=True),
+        (Stretch(1_700_000_000, 1_700_003_600, "connected", True, 0.3, "minimum"),),
+        "estimated",
+        warned=True,
     )
     records = {cluster("a", age=None).identity: Record("x"), cluster("b").identity: full}
     state = PolicyState("team/a", records | {cluster("c").identity: Record("y")}, last_sweep=NOW)
@@ -53,16 +56,22 @@ def largest_state(name_length, label_length):
 
     sweeps, records = [moment() for _ in range(2000)], {}
     for _ in range(MOST_RECORDS):
-        project, since = random.randrange(500), random.choice(sweeps)
+        project, since, used = random.randrange(500), random.choice(sweeps), moment()
+        cost, basis = random.choice([(0.2559, None), (1.5, "otherRegion"), (32.77, "estimated")])
+        delivered = since + timedelta(microseconds=954_377)
+        began = int(max(used, ago("9h")).timestamp())
         place = f"{10**11 + project * 7919317}/locations/{random.choice(['us-central1', 'europe-west4'])}"
         records[f"projects/{place}/persistentResources/{word(name_length)}", moment()] = Record(
             f"project-{project}",
-            Seen(NOW, (1, random.randrange(9)), "idle", NOW, moment()),
+            Seen(NOW, (1, random.randrange(9)), "idle", NOW, used),
             "RUNNING",
             {"app": "scale-forecasting", "run": word(label_length)},
-            random.choice([0.2559, 1.5, 32.77]),
-            planned=Planned(Reason.IDLE, since, 100, NOW, since),
+            cost,
+            planned=Planned(Reason.IDLE, since, 100, NOW, delivered),
             watch=Watch(Reason.IDLE, since, round(random.uniform(0, 1000), 6), observed=True),
+            usage=(Stretch(began, int(NOW.timestamp()), "idle", False, cost, basis),),
+            cost_basis=basis,
+            warned=True,
         )
     return PolicyState("team/a", records)
 

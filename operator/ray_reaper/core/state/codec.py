@@ -88,7 +88,7 @@ def _packed(state: PolicyState) -> str:
     fields = _adapters()[0].dump_python(state, mode="json", exclude={"records"}) | {"records": records}
     text = json.dumps(fields, separators=(",", ":"), default=to_jsonable_python)
     # As gzip. Z_FILTERED passes over short repeats, which in random names cost more than they save.
-    packer = zlib.compressobj(wbits=31, strategy=zlib.Z_FILTERED)
+    packer = zlib.compressobj(level=9, wbits=31, strategy=zlib.Z_FILTERED)
     return base64.b64encode(packer.compress(text.encode()) + packer.flush()).decode()
 
 
