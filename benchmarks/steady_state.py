@@ -17,7 +17,8 @@ from benchmarks.rig.company import Company
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.scope.projects import Folder, Project
-from ray_reaper.sweep.locations import Inventory, find_projects
+from ray_reaper.sweep.locations import Inventory
+from ray_reaper.sweep.search import find_projects
 from ray_reaper.sweep.services import Cloud
 
 # Every empty location has been listed again within an hour. The half hour after that repeats for ever.

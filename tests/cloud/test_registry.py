@@ -11,8 +11,7 @@ from ray_reaper.cloud.bigquery.query import read_answer
 from ray_reaper.cloud.calls import retry
 from ray_reaper.cloud.errors import CloudError
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.evidence.folding import fold
-from ray_reaper.core.evidence.runs import Row
+from ray_reaper.core.evidence.runs import Row, fold
 from ray_reaper.sweep.endpoints import Endpoints
 from ray_reaper.sweep.services import connect
 from tests.support.http_server import Reply, serving

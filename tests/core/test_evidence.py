@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent, Unclear
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.evidence.folding import fold
+from ray_reaper.core.evidence.runs import fold
 from ray_reaper.core.gate import Intent, why_not_remove
 from tests.support.scene import (
     LABELS,

@@ -10,7 +10,7 @@ from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.runs import RegistryRows, Row
-from ray_reaper.core.explain import Scene, what_would_change
+from ray_reaper.core.explain import Scene, ways_to_change
 from ray_reaper.core.plan import make_plan
 from tests.support.wording import Naming
 
@@ -33,7 +33,7 @@ def outlook_of(*rows, age=120, labels=None, ray=None, empty=False, **fields):
     facts = Facts(NOW, [cluster], registry=RegistryRows(frozenset("a"), rows, table_is_empty=empty))
     facts = replace(facts, activity={cluster.identity: ray}) if ray else facts
     (decision,) = make_plan(spec, facts, built_in_prices()).decisions
-    return what_would_change(decision, Scene(cluster.identity, spec, facts))
+    return [way.sentence for way in ways_to_change(decision, Scene(cluster.identity, spec, facts))]
 
 
 # For each sentence: the wait, the reason that would follow, and what must change first.

@@ -1,4 +1,4 @@
-"""What the two backends that remember have in common: saving the state, and then the view of it."""
+"""What the Kubernetes and store backends share: saving the state, and then the status."""
 
 import asyncio
 import logging
@@ -68,7 +68,7 @@ class LastingBackend(ABC):
         return facts
 
     async def commit(self, plan: Plan) -> Sequence[Decision]:
-        # The state is a successor's only memory, so it is written before any delete starts.
+        # After a crash, the next process knows only what was saved, so save before any delete starts.
         self.committed = await self.save()
         return plan.due if self.committed and self.ledger.result.mode is Mode.ENFORCE else ()
 
@@ -146,7 +146,7 @@ class LastingBackend(ABC):
         status, self.gauges = await off_the_loop(
             len(result.plan.facts.resources) if result.plan else 0, views
         )
-        # What an earlier release stored stays in the status until its successor has been written.
+        # An earlier release's status.memory is dropped only once the migrated state has been saved.
         self.status = status if result.unsaved else status.model_copy(update={"memory": None})
         return self.status
 
@@ -155,7 +155,7 @@ class LastingBackend(ABC):
         self._behind.set()
 
     def emit(self, events: Sequence[Event]) -> None:  # noqa: B027
-        """Only Kubernetes has a place for these. The status and the notices say the same."""
+        """Only Kubernetes has events. Elsewhere, the status and the notices carry the same news."""
 
     @abstractmethod
     def holds(self) -> Holds: ...

@@ -52,7 +52,7 @@ class _Swept:
 
 
 class CronRun:
-    """Use it once. `reports` is true even if `run` was cancelled."""
+    """Use it once. `reports` is accurate even if `run` was cancelled."""
 
     def __init__(
         self,

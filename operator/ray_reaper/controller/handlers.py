@@ -37,7 +37,7 @@ _kopf_logger = logging.getLogger("kopf")
 
 
 class _KopfLog(logging.Handler):
-    """Passes on kopf's own failures in a line. Not its failed requests, whose causes Health says once."""
+    """Logs each of kopf's own failures as one line. Failed requests are left to Health to report."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.exc_info:

@@ -121,7 +121,7 @@ class Manager:
         self._loops.start(self._refresh(ref), f"the reading of {ref.key}")
 
     def problems(self) -> Iterator[str]:
-        """Yield whatever only a restart would mend."""
+        """Yield the problems that only a restart would mend."""
         if asyncio.get_running_loop().time() - self._resynced_at > _RESYNC_OVERDUE:
             yield "the scheduler is stuck"
         for task in self._running.values():
@@ -182,7 +182,7 @@ class Manager:
         self._resynced_at = asyncio.get_running_loop().time()
 
     async def _watch_store(self) -> None:
-        """Apart from the resync, which a store that hangs must not hold up."""
+        """This is a task of its own, so that a hung store does not delay the resync."""
         cloud, documents = self._cloud, self._cloud.documents
         while True:
             store, unread = await asyncio.gather(cloud.read_store([]), documents.refresh(-math.inf))
@@ -198,7 +198,7 @@ class Manager:
             await asyncio.sleep(RESYNC_EVERY)
 
     async def _tend_unserved_copy(self, key: str, copy: Document) -> None:
-        """Its policy was deleted while we were away, or cannot be read. In that case its holds must stay."""
+        """Delete the copy of a policy that is gone. Keep it, with its holds, if its namespace is unread."""
         store, stop = self._cloud.documents.store, self._stop_or(copy.state.stop)
         if copy.state.policy.partition("/")[0] not in self._unread:
             await self._withdraw(key)
@@ -233,7 +233,7 @@ class Manager:
         pause = self._own_pause or self._store_pause
         self._metrics.paused.set(paused := pause is not None)
         if pause and pause.reason == UNREAD_PAUSE:
-            return  # a sweep could not tell either
+            return  # a sweep could not read it either, so none is brought forward
         if reworded := _gist(pause) != _gist(self._pause):
             logger.warning("%s", f"no delete starts: {pause.why}" if pause else "no longer paused")
         reworded, self._pause = reworded and paused and self._pause is not None, pause

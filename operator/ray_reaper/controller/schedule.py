@@ -132,7 +132,7 @@ class Scheduler:
 
         self._metrics.count_sweep(sweep.result(), loop.time() - started)
         if ledger.inventory.requested_at <= started:
-            # A listing begun earlier would tell the next sweep nothing new.
+            # The next sweep may reuse another policy's listing only if it is newer than this sweep's.
             ledger.inventory.listed_since = loop.time()
         self._warn_of_overlap()
         if self.backend.committed:

@@ -34,7 +34,7 @@ class Worker:
             self.notifier.tell_after(self.ledger.deletes)
 
     async def sweep(self, spec: PolicySpec, next_sweep: datetime) -> bool:
-        """Return whether it was a success, once its plan is saved. The deletes go on by themselves."""
+        """Return whether the sweep succeeded, once its plan is saved. Deletes go on in the background."""
         policy, ledger, clock = self.backend.policy, self.ledger, asyncio.get_running_loop().time
         began, started, earlier = clock(), ledger.cloud.now(), set(ledger.deletes)
         self.backend.committed = False
@@ -49,7 +49,7 @@ class Worker:
             return False
 
         assert result.plan is not None
-        # A tripped breaker or a full memory is the policy's trouble, and not the sweep's.
+        # A tripped breaker or a full memory shows in the conditions, but the sweep itself has succeeded.
         faults = faults_of(result, result.plan)
         problems = [
             one_line(f.message, 600)

@@ -101,7 +101,7 @@ def _lease_is(standing: Standing, case: Case) -> str | None:
 
 
 def _lease_lets_go(case: Case) -> bool:
-    # Where both a lease and a run speak for a cluster, maxTTL runs from the later end that is known.
+    # If a cluster has both a lease and a run, maxTTL runs from the later end that is known.
     run_is_recent = case.finished and case.runs and case.runs.ended_at and not _max_ttl_passed(case)
     return case.lease_ended and not (lease_within_ttl(case) or run_is_recent or case.ray_objects)
 
@@ -241,7 +241,7 @@ def too_young(case: Case) -> str | None:
 
 
 def ray_unreachable(case: Case) -> str | None:
-    """Fits only where the verdict waits for Ray: for idle time, or to lift its objection to a delete."""
+    """Fits only if Ray's answer is needed: to count idle time, or to allow a delete for another reason."""
     for_idle_time = case.lifetime.idle and case.cluster.may_run_ray and not isinstance(case.activity, Idle)
     otherwise_reaped = case.lease_ended or (case.runs and not header_may_yet_come(case))
     if not (for_idle_time or (case.ray_objects and otherwise_reaped)):

@@ -84,10 +84,6 @@ class Way(NamedTuple):
         return bool(both) and self.needs <= other.needs
 
 
-def what_would_change(decision: Decision, scene: Scene) -> list[str]:
-    return [way.sentence for way in ways_to_change(decision, scene)]
-
-
 def ways_to_change(decision: Decision, scene: Scene) -> list[Way]:
     now, case = scene.facts.now, decision.ruling.case
     scene = replace(scene, state=PolicyState(records={scene.identity: case.record._replace(seen=case.seen)}))
@@ -109,7 +105,7 @@ def ways_to_change(decision: Decision, scene: Scene) -> list[Way]:
 
 
 def soonest(own: Sequence[Way], others: Mapping[str, Sequence[Way]]) -> list[str]:
-    """Return one policy's sentences, with another policy's in place of each that promises too much time."""
+    """Return this policy's sentences. Where another policy would delete sooner, use its sentence."""
     rivals = [(name, way) for name, ways in others.items() for way in ways if way.acts_at]
     every = [*own, *(way for _, way in rivals)]
     named = [way._replace(sentence=f"under the policy {name}, {way.sentence}") for name, way in rivals]

@@ -41,7 +41,7 @@ class Intent(StrEnum):
 
     @property
     def asks_ray(self) -> bool:
-        """Whether Ray has a say of its own, apart from the rules."""
+        """Whether Ray's answer can stop the delete, whatever the rules say."""
         return self not in (Intent.SWEEP, Intent.FORCE)
 
 
@@ -129,7 +129,7 @@ def _untouchable(intent: Intent, ruling: Ruling) -> str | None:
 
 
 def ray_objection(intent: Intent, activity: Activity | None) -> str | None:
-    """Weigh Ray's answer for `remove`. Silence does not outweigh the rules, but never counts as drained."""
+    """Return why Ray's answer stops `remove`. Silence stops only --drain, which needs an idle Ray."""
     if intent.asks_ray and isinstance(activity, Busy):
         ways = "" if intent.drains else "; --drain waits for it, --force ends it"
         return f"Ray is busy: {activity.summary(2)}{ways}"
@@ -143,7 +143,7 @@ def ray_objection(intent: Intent, activity: Activity | None) -> str | None:
 def _disagreement(planned: Ruling, fresh: Ruling) -> Refusal | None:
     if not fresh.reap or fresh.reason is not planned.reason:
         return Refusal(f"a second look found {fresh.reason}: {fresh.message}", unread_source(fresh))
-    # One silence is too few. A command deletes after two, and the operator after its confirmations.
+    # One missed answer is not enough. A command needs two, and the operator its confirmations.
     was_idle, unproven = isinstance(planned.case.activity, Idle), fresh.inferred and not planned.inferred
     fell_silent = isinstance(fresh.case.activity, Failure) and (
         was_idle or (fresh.case.ray_may_yet_answer and unproven)
@@ -151,7 +151,7 @@ def _disagreement(planned: Ruling, fresh: Ruling) -> Refusal | None:
     if fell_silent and fresh.reason is not Reason.MAX_AGE_EXCEEDED:
         return Refusal(f"Ray gave no usable answer to the second look: {fresh.case.activity}", "ray")
     if unproven:
-        # A proven verdict skips the confirmations, so without its proof this one has had none.
+        # The plan skipped the confirmations because it had proof, and that proof is now gone.
         return Refusal("a second look no longer found proof that its run has ended", "")
     if fresh.case.cluster.may_run_ray and fresh.case.activity is None:
         state = one_line(fresh.case.cluster.state, 32)

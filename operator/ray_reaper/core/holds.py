@@ -1,4 +1,4 @@
-"""Which holds bind, and where. The operator and a policy file get their answer here."""
+"""Which holds apply to which clusters, for the operator and for policy files alike."""
 
 import re
 from collections import defaultdict
@@ -43,7 +43,7 @@ class Origin(NamedTuple):
 
 
 def without_age(sentence: str) -> str:
-    """Return a sentence up to the age of its origin, which moves with the clock and is no news."""
+    """Cut a sentence before the age of its origin, so that it does not change as time passes."""
     return sentence.partition(" (as of ")[0]
 
 
@@ -69,7 +69,7 @@ def binding_holds(
     spec = raw_spec if isinstance(raw_spec, dict) else {}
     reach = Reach.of_spec(spec)
     if allowance.names and not reach.names <= allowance.names:
-        reach = EVERYWHERE  # it names a project that it may not, so its holds could be for any that it may
+        reach = EVERYWHERE  # it names a forbidden project, so its holds apply in every allowed one
     holds = restored_holds(Origin(policy), last_stored, EVERYWHERE, allowance)
     for raw in spec["holds"][:_MOST_STORED] if isinstance(spec.get("holds"), list) else ():
         with suppress(ValueError):
@@ -98,7 +98,7 @@ def stored_holds(holds: Sequence[BindingHold]) -> list[StoredHold]:
     stored: dict[object, StoredHold] = {}
     for held in reversed(holds):
         names, hold = held.reach.names or held.allowance.names, held.hold
-        # A file's reader knows no allowance, so a hold that is plainly outside it must not be stored.
+        # A command that reads the status does not know the allowance, so leave out holds beyond it.
         if _is_plainly_outside(names, held.allowance):
             continue
         for name in sorted(names) if 0 < len(names) <= _MOST_NAMES_STORED else [""]:

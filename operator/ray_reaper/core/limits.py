@@ -1,4 +1,4 @@
-"""The brakes that turn some Reap verdicts into Keep. They apply in this order, in a dry run too."""
+"""The limits that turn some Reap verdicts into Keep. They apply in this order, in a dry run too."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -95,9 +95,9 @@ def await_window(decisions: Sequence[Decision], spec: PolicySpec, now: datetime)
 def keep_to_budget(
     decisions: Sequence[Decision], spec: PolicySpec, under_way: Collection[Identity], last_served: str
 ) -> tuple[list[Decision], str]:
-    """Hold back what is past `maxDeletes`. A delete that an earlier sweep started costs this one nothing.
+    """Hold back what is past `maxDeletes`. Deletes that an earlier sweep started are not counted.
 
-    Projects take turns. If the budget ends before each has had one, return the last that did.
+    Projects take turns. If there are more projects than deletes, also return the last that got one.
     """
     budget = spec.limits.max_deletes
     due = sorted((d for d in decisions if d.reap and d.cluster.identity not in under_way), key=_turn)

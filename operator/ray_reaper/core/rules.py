@@ -21,7 +21,7 @@ class LiftedBy(Enum):
     """The mildest flag with which `remove` deletes a cluster that the rule keeps."""
 
     DRAIN = auto()
-    FORCE = auto()  # the doubt is whose cluster it is or who needs it, which an idle Ray does not settle
+    FORCE = auto()  # an idle Ray does not tell whose cluster it is, or whether they still need it
     NOTHING = auto()
 
 
@@ -33,7 +33,7 @@ class Rule:
     when: str
     needs: str = ""  # "registry", "store", "lease", "label" or "session", if it can fit only with one
     lifted_by: LiftedBy = LiftedBy.DRAIN
-    unread: str = ""  # the source for want of whose answer it keeps the cluster
+    unread: str = ""  # the source that gave no answer, if that is why the rule keeps the cluster
     needs_ray: bool = True  # if not, a command need not ask Ray about a cluster that it fits
 
 
@@ -124,7 +124,7 @@ class Ruling:
 
     @property
     def inferred(self) -> bool:
-        """Whether this is a Reap that rests on anything less than proof that the cluster is done with."""
+        """Whether this is a Reap with no proof that the launcher has finished, which needs confirmations."""
         runs = self.case.runs
         run_ended = self.reason is Reason.RUN_FINISHED and runs is not None and runs.proven
         launcher_is_done = run_ended or self.reason is Reason.LEASE_RELEASED
@@ -147,7 +147,7 @@ def _rules_of(case: Case, has_store: bool) -> tuple[Rule, ...]:
 
 
 def rules_tried(ruling: Ruling, facts: Facts) -> list[Rule]:
-    """Return the rules up to the one that fits, less those that could not have."""
+    """Return the rules that were tried, in order, ending with the one that fits."""
     rules = _rules_of(ruling.case, has_store=bool(facts.store))
     return list(rules[: rules.index(ruling.rule) + 1])
 
@@ -163,7 +163,7 @@ def judge(case: Case) -> Ruling:
 
 
 def unread_source(ruling: Ruling) -> str:
-    """Return the source for want of whose answer the cluster is kept, or "" if it was judged."""
+    """Return the source whose missing answer is all that keeps the cluster, or "" if there is none."""
     case = ruling.case
     if ruling.rule.unread or ruling.reap or not isinstance(case.activity, Failure):
         return ruling.rule.unread

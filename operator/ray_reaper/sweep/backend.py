@@ -34,16 +34,16 @@ class Backend(Protocol):
         """Return the holds of the policies that this backend serves."""
 
     def after_listing(self, facts: Facts) -> Facts:
-        """Add what only the backend knows, and let it fit the state to the clusters that were found."""
+        """Add the facts that only the backend has. It may also match migrated records to the clusters."""
 
     async def read_pause(self) -> Pause | None:
-        """Return the backend's own pause. The store has another."""
+        """Return the backend's own pause. A pause in the store is read with the other evidence."""
 
     async def commit(self, plan: Plan) -> Sequence[Decision]:
-        """Save the plan or show it, and return the deletes to take to the gate."""
+        """Save the plan, or show it to the user, and return the deletes to attempt."""
 
     async def authority(self, order: Order) -> Authority:
-        """Read afresh all that the backend has to forbid a delete, and change nothing by it."""
+        """Read afresh whatever in the backend can forbid a delete. This changes no state."""
 
     def hands_over(self, identity: Identity) -> bool:
         """Return whether, if this process stops, another will verify the delete and log how it ended."""

@@ -25,7 +25,7 @@ Evidence = Callable[[Facts], Facts]
 
 class Source(Protocol):
     async def ask(self, cases: Sequence[Case]) -> Evidence:
-        """Ask about those to which the answer could matter, within a deadline. A failure is an answer too."""
+        """Ask about the clusters whose verdict it could change. A failure is returned, not raised."""
 
 
 async def gather_evidence(sources: Sequence[Source], cases: Sequence[Case], facts: Facts) -> Facts:
@@ -53,7 +53,7 @@ def sources_for_second_look(spec: PolicySpec, ledger: Ledger) -> list[Source]:
     cloud = ledger.cloud
 
     async def at_once(clusters: Sequence[RayCluster]) -> dict[Identity, Activity]:
-        # Delete slots bound these. In the sweeps' queue, dashboards that hang would starve every delete.
+        # Not through the sweeps' queue, where hung dashboards would hold up every delete.
         return {cluster.identity: await cloud.ask_ray(cluster) for cluster in clusters}
 
     return [
@@ -75,7 +75,7 @@ class StoreSource:
 
     cloud: Cloud
     own_key: str = ""  # of the document of the policy that asks
-    since: float | None = None  # a reading of the documents that was begun since then may serve
+    since: float | None = None  # a reading of the documents that began after this time may be reused
 
     async def ask(self, cases: Sequence[Case]) -> Evidence:
         cloud, clusters = self.cloud, [case.cluster for case in cases]
@@ -87,7 +87,7 @@ class StoreSource:
 
 @dataclass(frozen=True, slots=True)
 class WriteProbe:
-    """A lease has lapsed only if its launcher could have renewed it."""
+    """Tests that the store takes writes. If it does not, a living launcher could not renew its lease."""
 
     cloud: Cloud
 

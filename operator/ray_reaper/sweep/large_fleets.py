@@ -11,7 +11,7 @@ LARGE = 500  # clusters; fewer take a few hundredths of a second
 
 
 def tune_interpreter() -> None:
-    """For a process of our own. The library leaves its caller's as it is."""
+    """Call it only in our own processes. The library must not change its caller's interpreter."""
     # At the default of 700, one sweep of a large fleet sets off several full collections.
     gc.set_threshold(10_000)
     # While a thread computes, the loop waits this long after each system call, and a request takes a dozen.
@@ -19,5 +19,5 @@ def tune_interpreter() -> None:
 
 
 async def off_the_loop(clusters: int, work: Callable[[], _T]) -> _T:
-    """Do pure work on so many clusters: at once or, if they are many, in a thread."""
+    """Run pure work in a thread if it covers many clusters, and directly otherwise."""
     return await asyncio.to_thread(work) if clusters > LARGE else work()

@@ -26,8 +26,6 @@ from ray_reaper.core.scope.reach import Places
 from ray_reaper.sweep.search import Found, find_projects
 from ray_reaper.sweep.services import Cloud
 
-__all__ = ["Found", "Inventory", "Progress", "find_projects", "list_clusters"]
-
 LISTINGS_AT_ONCE = 100
 EMPTY_LISTED_EVERY = 1800.0
 _CATCH_UP = 1.1  # a sweep may list a tenth more of the empty locations than an even spread would
@@ -52,12 +50,12 @@ class Inventory:
     """Lists one policy's locations, and remembers the empty ones. Times are on the loop's clock."""
 
     def __init__(self, listed_since: float = math.inf, progress: Progress = lambda _done, _all: None) -> None:
-        self.listed_since = listed_since  # a listing that another sweep began since then may serve
-        self.requested_at = -math.inf  # what was found before this is not used again
+        self.listed_since = listed_since  # another sweep's listing is reused if it began after this
+        self.requested_at = -math.inf  # of the last sweep request, which discards older findings
         self._progress = progress
         self._listed_at = -math.inf
         self._next_listing: dict[Location, _Wait] = {}
-        self._refused: dict[Location, _Refused] = {}  # those of them that refused us
+        self._refused: dict[Location, _Refused] = {}  # the waiting locations whose listing was refused
         self._occupied: set[Location] = set()
         self._switched_on: set[str] = set()  # the projects that have answered a listing
 
@@ -134,9 +132,9 @@ class Inventory:
         return {place: off[place.project] for place in locations if place.project in off} | listings
 
     def _empty_due(self, now: float) -> set[Location]:
-        """Return the most overdue, up to this sweep's share of them all.
+        """Return the empty locations that are most overdue, up to this sweep's share of all of them.
 
-        Without a share, those that missed a sweep by a moment would join the next one's for good.
+        The share keeps them spread out. Without it, they would slowly gather in the same few sweeps.
         """
         overdue = sorted((at, place) for place, (at, _) in self._next_listing.items() if at <= now)
         share = min((now - self._listed_at) / EMPTY_LISTED_EVERY * _CATCH_UP, 1)
@@ -175,7 +173,7 @@ class Inventory:
 
 
 class _Lister:
-    """One sweep's listings. It does not repeat a call whose answer is already plain."""
+    """One sweep's listings. It stops calling a project that is switched off, or a region that is down."""
 
     def __init__(
         self,
@@ -215,7 +213,7 @@ class _Lister:
     async def _list_one(self, place: Location) -> _Listing:
         if place.project in self.switched_off:
             return self.switched_off[place.project]
-        # Or a region that is down would cost its whole deadline once for each of a thousand projects.
+        # Otherwise a region that is down would cost its whole deadline once for each of a thousand projects.
         if self._silences[place.region] >= _SILENCES_THAT_END_A_REGION:
             return UnansweredError, Failure("not asked, since the region has stopped answering")
         try:

@@ -1,4 +1,4 @@
-"""Where a cluster's project stands, as evidence: for the scope, and for holds in other projects."""
+"""Reading a project's folders and labels, to tell whether a scope or a hold covers its clusters."""
 
 import asyncio
 import math
@@ -17,7 +17,7 @@ from ray_reaper.core.scope.projects import Project, is_whole
 from ray_reaper.core.scope.reach import Places, containers_of, excluded_folders, is_named, suspect_folders
 from ray_reaper.sweep.services import Cloud
 
-# What is not told by then leaves a hold binding. Another team's project must not hold up this one's sweep.
+# Another team's project must not hold up this sweep. If it gives no answer in time, its holds apply.
 _LONGEST_WAIT = 25.0
 _WAIT_FOR_LABELS = 2.0
 

@@ -20,8 +20,8 @@ from ray_reaper.sweep.follow_up import end_late, verify_accepted
 from ray_reaper.sweep.gather import gather_evidence, sources_for_plan
 from ray_reaper.sweep.large_fleets import off_the_loop
 from ray_reaper.sweep.ledger import Ledger
-from ray_reaper.sweep.locations import find_projects
 from ray_reaper.sweep.result import PAUSED, Pause, SweepResult
+from ray_reaper.sweep.search import find_projects
 
 
 async def reconcile(order: Order, backend: Backend, next_sweep: datetime | None = None) -> SweepResult:
@@ -109,18 +109,18 @@ async def _decide(
             outcomes={key: end for key, end in ledger.result.outcomes.items() if end is not earlier.get(key)},
         )
     )
-    _tell_of(plan, ledger)
+    _report(plan, ledger)
     return plan
 
 
 def _store_pause(facts: Facts, last: SweepResult) -> Pause | None:
     if isinstance(facts.store, Failure):
-        # Its pause is not over just because the store cannot be read.
+        # A pause that was read from the store stays in force while the store cannot be read.
         return last.pause if last.pause and last.pause.in_store else None
     return Pause(PAUSED, facts.store_pause, in_store=True) if facts.store_pause else None
 
 
-def _tell_of(plan: Plan, ledger: Ledger) -> None:
+def _report(plan: Plan, ledger: Ledger) -> None:
     ledger.announce(plan.changes)
     for identity, record in plan.late_ends:
         end_late(ledger, identity, record)

@@ -20,7 +20,7 @@ class Pause:
 
     reason: str
     why: str
-    in_store: bool = False  # it was read there, and is not the backend's own
+    in_store: bool = False  # the pause was read from the store, and not from the backend
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ class Halt:
 
     @property
     def stalled(self) -> bool:
-        """Whether only an edit can mend it."""
+        """Whether the policy stays halted until it is edited."""
         return self.reason not in (SUSPENDED, SWEEP_FAILED)
 
 
@@ -45,7 +45,7 @@ class SweepResult:
     plan: Plan | None = None
     halt: Halt | None = None
     generation: int = -1  # of the policy, when it got that plan or halt
-    request: str | None = None  # the sweep request that it then had
+    request: str | None = None  # its sweep-requested-at annotation at that time
     started: datetime | None = None
     next_sweep: datetime | None = None
     mode: Mode | None = None
@@ -56,7 +56,7 @@ class SweepResult:
     waiting: str | None = None  # why deletes have no slots
     unsaved: Failure | None = None  # why the state could not be written
     unwritable: Failure | None = None  # why the store refuses writes
-    notice: Failure | bool = False  # why the last notice failed, or else whether there has been one
+    notice: Failure | bool = False  # why the last notice failed; otherwise, whether any was sent
 
     @property
     def reapable(self) -> set[Identity]:

@@ -36,7 +36,7 @@ class Found:
 
 
 async def find_projects(cloud: Cloud, spec: PolicySpec, since: float = -math.inf) -> Found:
-    """A search that fails is reported beside the last that did not. It never adds a project out of scope."""
+    """If the search fails, return the failure with the projects that the last good search found."""
     if spec.scope is None:
         return await _one_project(cloud.finder, spec.project or "")
     if cloud.finder is None:
@@ -60,7 +60,7 @@ class _Search:
         self._finder, self._scope, self._since = finder, scope, since
         self._excludes_folders = bool(suspect_folders(scope))
         self._doubts: dict[tuple[str, ...], Failure | None] = {}  # by line of ancestors
-        self._weighing = asyncio.Lock()
+        self._checking = asyncio.Lock()
         self._found = Found()
         self._projects_seen: list[Project] = []
         self._folders_seen: set[str] = set()
@@ -116,7 +116,7 @@ class _Search:
             return line
         line = await self._finder.extended(line)
         self._folders_seen.update(line)
-        async with self._weighing:  # many projects share a line, and each would walk the scope for it
+        async with self._checking:  # projects that share their ancestors then share one walk of the scope
             if line not in self._doubts:
                 self._doubts[line] = await why_may_be_excluded(self._finder, self._scope, line)
         self._found.failure = self._doubts[line] or self._found.failure

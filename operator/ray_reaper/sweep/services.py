@@ -92,7 +92,7 @@ class Cloud:
         self._listings: WeakValueDictionary[Location, SharedCall[list[RayCluster]]] = WeakValueDictionary()
 
     async def list_location(self, location: Location, since: float, number: str = "") -> list[RayCluster]:
-        """Return every resource. A listing begun since `since`, and in the last 5 seconds, may serve."""
+        """Return every resource. A listing that began after `since`, at most 5 s ago, is reused."""
         if number:
             self._numbers[location.project] = number
         if (listing := self._listings.get(location)) is None:
@@ -113,7 +113,7 @@ class Cloud:
     async def get(
         self, cluster: RayCluster, turn: Turn | None = None, purpose: Purpose = Purpose.LOOK
     ) -> RayCluster | None:
-        """Return what has the cluster's name now, or None if nothing has. `turn` serves the first try."""
+        """Return what has the cluster's name now, or None if nothing has. The first try uses `turn`."""
 
         def take_turn() -> AbstractAsyncContextManager[Turn]:
             return nullcontext(turn) if turn and not turn.used else self.turn(cluster, purpose)
@@ -156,7 +156,7 @@ class Cloud:
         token = ""
         for _ in range(_MOST_PAGES):
             fetch = partial(self._vertex.list_page, *location, token)
-            if number:  # with it, the adapter can tell whose API is off
+            if number:  # the adapter needs it to tell this project's disabled API from the quota project's
                 fetch = partial(fetch, project_number=number)
             limit = self._limit(location, Purpose.LIST)
             page, token = await paced(fetch, partial(limit.turn, Purpose.LIST))

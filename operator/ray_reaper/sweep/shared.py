@@ -18,7 +18,7 @@ class Claims:
     """The deletes that are under way, and those that have just ended."""
 
     def __init__(self) -> None:
-        # For each, whom to tell once it is no longer waiting to be sent. None if that has happened.
+        # For each delete, the callbacks of the policies that wait for it to be sent, or None once it was.
         self.under_way: dict[Identity, list[Callable[[Identity], None]] | None] = {}
         self.gone: set[Identity] = set()
 
@@ -73,5 +73,5 @@ class Tasks:
 class Shared:
     slots: SlotPool = field(default_factory=SlotPool)
     claims: Claims = field(default_factory=Claims)
-    tasks: Tasks = field(default_factory=Tasks)  # all that a policy's deletion must not cut short
+    tasks: Tasks = field(default_factory=Tasks)  # work that goes on even if its policy is deleted
     stopping: bool = False

@@ -30,7 +30,7 @@ class ConflictError(KubeError):
 
 @dataclass(frozen=True, slots=True)
 class PolicyRef:
-    """As much of a policy's metadata as tells whether there is anything new to act on."""
+    """The metadata that shows whether a policy has changed in a way that needs a sweep."""
 
     namespace: str
     name: str

@@ -154,7 +154,7 @@ class KubernetesBackend(LastingBackend):
             self._term.shared.tasks.start(self._create(events), f"the events of {self.ref.key}")
 
     async def keep_copied(self) -> None:
-        """Apart from the saves, which a store that hangs must not hold up."""
+        """Keep the store's copy current. This is a task of its own, so that a hung store delays no save."""
         waits = pauses(*RETRY_PAUSES)
         while self._copy:
             await self._copy_is_behind.wait()
@@ -168,7 +168,7 @@ class KubernetesBackend(LastingBackend):
             return False
         document, failure = self._document, None
         try:
-            # Each time: a write under an empty mount point would succeed.
+            # Checked before each write, which would otherwise succeed under an empty mount point.
             await store.call(partial(require_store, store.blocking))
             written = (await self._copy.write(json.dumps(document).encode())).written
         except CloudError as error:

@@ -123,7 +123,7 @@ def _load(policy: Json, stored: Json | None, now: datetime) -> Loaded:
     owners = {each["uid"] for each in stored["metadata"].get("ownerReferences", ())} if stored else set()
     if not owners or policy["metadata"]["uid"] in owners or loaded.status.last_sweep_time:
         return loaded
-    # An earlier policy of this name left it. What that one saw is still true, and nothing else is this one's.
+    # An earlier policy of this name left it. Keep what it observed, and drop what it decided.
     left = loaded.state
     records = {key: Record(record.project, record.seen) for key, record in left.records.items()}
     state = PolicyState(records=records, forgotten_at=left.forgotten_at, store=left.store, outage=left.outage)

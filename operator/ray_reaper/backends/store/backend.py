@@ -62,9 +62,9 @@ class StoredPolicy:
     async def find(
         cls, store: AsyncStore, policy: str, spec: Json, now: Callable[[], datetime]
     ) -> "StoredPolicy":
-        """Two teams' files may use one name, so a policy is also known by its projects. Raise CloudError.
+        """Find a policy by its name and its projects, since two teams may use one name. Raise CloudError.
 
-        It stays the same policy through an edit that keeps any of them.
+        An edited policy finds its old state as long as it keeps one of its projects.
         """
         names = Reach.of_spec(spec).names
         own = cls(store, policy, digest(" ".join(sorted(names))), now)
@@ -148,7 +148,7 @@ class StoreBackend(LastingBackend):
         changed, confirmed = await asyncio.gather(in_thread(self._run.changed_file), self._confirm_lock())
         holds, forbidden = self._run.holds, None
         if changed:
-            # As holds that could not be read, since the change may have added one.
+            # The change may have added a hold, so it counts as holds that could not be read.
             holds = Holds(unread={Reach(): f"{changed} has changed since this run read it"})
         if not (confirmed and self.leads()) or self.ledger.shared.stopping:
             forbidden = "this run is stopping, or is not sure that it still has the policy's lock"
@@ -174,8 +174,8 @@ class StoreBackend(LastingBackend):
             try:
                 await stored.write(data)
             except ObjectChangedError:
-                # Perhaps by a write of our own whose answer was lost. The generation is read before the
-                # lock, so a run that takes the lock after that and writes first still makes this write fail.
+                # The change may be our own write, whose answer was lost. Read the generation before the
+                # lock: if another run then takes the lock and writes, our second write fails too.
                 found = await stored.stat()
                 if not await self._stored.lock.confirm():
                     raise SaveError("this run no longer has the policy's lock") from None

@@ -16,7 +16,7 @@ from ray_reaper.store.interface import ABSENT, DamagedError, ObjectChangedError
 from ray_reaper.store.state_objects import AsyncStore, StateObject
 
 LOCK_SECONDS = 120
-# The other minute is for a delete or a status write that was cleared at the last moment to arrive.
+# We stop a minute before the lock expires, so that our last delete or write arrives in time.
 _SAFE_FOR = 60.0
 _RENEW_EVERY = 15.0
 logger = logging.getLogger(__name__)

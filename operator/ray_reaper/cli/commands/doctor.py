@@ -20,7 +20,8 @@ from ray_reaper.core.cost.prices import built_in_prices
 from ray_reaper.core.evidence.case import open_cases
 from ray_reaper.core.plan import make_plan
 from ray_reaper.sweep.gather import StoreSource, gather_evidence
-from ray_reaper.sweep.locations import Inventory, find_projects
+from ray_reaper.sweep.locations import Inventory
+from ray_reaper.sweep.search import find_projects
 from ray_reaper.sweep.services import Cloud
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}

@@ -17,7 +17,7 @@ from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.scope.reach import containers_of
 from ray_reaper.sweep.endpoints import Endpoints
-from ray_reaper.sweep.locations import Found
+from ray_reaper.sweep.search import Found
 from ray_reaper.sweep.services import Cloud
 from ray_reaper.views.causes import shared_failures
 

@@ -10,8 +10,7 @@ from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.registry import Columns
 from ray_reaper.api.values.text import some_of
 from ray_reaper.cloud.errors import CloudError
-from ray_reaper.core.evidence.folding import UNSPELLABLE, fold
-from ray_reaper.core.evidence.runs import RegistryRows, Row
+from ray_reaper.core.evidence.runs import UNSPELLABLE, RegistryRows, Row, fold
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECOND, _MICROSECOND = timedelta(seconds=1), timedelta(microseconds=1)

@@ -13,7 +13,7 @@ from ray_reaper.controller.replica import Replica
 
 _CHECK_EVERY = 30.0
 _RECHECK_EVERY = 2.0
-# These take longer than a check is apart, so an API server that is away is known to be so by then.
+# So many failures outlast the time between two checks, so an outage of the API server is noticed first.
 _MOST_WATCH_FAILURES = 20
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Health:
         self._tenants = tenants
         self._replica = replica
         self._problems: list[str] = []
-        # Apart from the problems, because no restart of ours brings an API server back.
+        # These fail /readyz but not /healthz, since restarting the operator cannot bring the API server back.
         self._unreachable = ["the API server has not been asked yet"]
         self._refusing: set[str] = set()  # tenants' namespaces
         self._watch_failures: Counter[str] = Counter()  # in a row, by path

@@ -134,7 +134,7 @@ class Client:
                     method, path, header_params={"Accept": accept}, auth_settings=["BearerToken"]
                 )
                 async with (await self._api.call_api(method, url, headers, body)).response as response:
-                    # The client follows a redirect, but what it finds there is not the API server's word.
+                    # The client follows a redirect, but only the API server's own status counts.
                     code, content = (*response.history, response)[0].status, await response.read()
         except TimeoutError:
             raise KubeError(f"the API server gave no answer in {_TIMEOUT:.0f}s") from None
@@ -155,7 +155,7 @@ class _NoSuchObjectError(KubeError):
 
 def _error_of(code: int, status: Json, content: bytes) -> KubeError:
     detail = status.get("message") or content[:300].decode(errors="replace")
-    # Only the API server's own word counts: a proxy's 404 must not read as "there is no pause".
+    # Only the API server's own NotFound counts: a proxy's 404 must not read as "there is no pause".
     kind = _NoSuchObjectError if code == 404 and status.get("reason") == "NotFound" else KubeError
     return (ConflictError if code == 409 else kind)(f"{code} {one_line(detail, 300)}", code)
 

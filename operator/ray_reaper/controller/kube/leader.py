@@ -11,7 +11,7 @@ from ray_reaper.backends.kube.api import LEASE, ConflictError, Json, KubeError, 
 from ray_reaper.backends.renewal import Renewal
 
 LEASE_SECONDS = 15
-# The other five seconds are for a delete that was cleared at the last moment to arrive.
+# We stop five seconds before the Lease expires, so that our last delete arrives in time.
 SAFE_FOR = 10.0
 _RENEW_EVERY = 2.0
 _ASK_EVERY = 1.0
@@ -87,7 +87,7 @@ class Elector:
     def _is_free(self, lease: Json | None) -> bool:
         now = asyncio.get_running_loop().time()
         if lease is None:
-            # To delete a Lease does not tell its holder, who may go on until it would have expired.
+            # The holder of a deleted Lease may not know yet, and may act until it would have expired.
             return now >= self._rival_expires
         if _holder(lease) in ("", self._identity):
             return True

@@ -40,7 +40,7 @@ def weigh(plan: Plan, prices: PriceList, requests: Mapping[str, Request]) -> dic
 
 
 def blind_spots(plan: Plan, prices: PriceList) -> list[str]:
-    """Return the ways in which less may be free than `weigh` counts."""
+    """Return the reasons why less quota may be free than `weigh` counts."""
     pools = [pool for resource in plan.facts.resources for pool in resource.pools]
     spots = ["only persistent resources are counted: training jobs and other uses of the quota are not seen"]
     if any(pool.size_is_unknown for pool in pools):

@@ -45,7 +45,7 @@ class Case:
     record: Record  # as the last sweep left it
     seen: Seen  # by anyone, this sweep included
     seen_by: Origin | None  # another policy, if the latest sign of life is known only from it
-    forgotten_at: datetime | None  # until then a sign of life may have been lost
+    forgotten_at: datetime | None  # records from before this time were lost, with their signs of life
     reaches: Sequence[Reach]  # of the holds that cover its name, and of those that could not be read
     places: Places
     lease: LeaseReading | None
@@ -107,7 +107,7 @@ class Case:
 
     @property
     def may_still_be_busy(self) -> bool:
-        """Whether Ray had work when it last answered. Silence since then does not take that back."""
+        """Whether Ray had work when it last answered. Later silence does not show that the work ended."""
         unanswered = self.seen.in_use and not isinstance(self.activity, Idle)
         return unanswered and self.cluster.state != "ERROR"
 
@@ -148,7 +148,7 @@ def open_cases(
     rows = facts.registry if isinstance(facts.registry, RegistryRows) else None
     for cluster in selected:
         run_id, runs = run_id_of(cluster, spec), None
-        # An answer to another question must not read as "no header".
+        # If the registry was not asked about this run id, its rows must not be read as "no header".
         if run_id and rows and run_id in rows.asked:
             runs = runs_of(cluster, run_id, rows, spec, now)
         naming = [held for each in every_hold for held in each.naming(cluster, now)]
@@ -182,7 +182,7 @@ def open_cases(
 def _observe(
     cluster: RayCluster, facts: Facts, state: PolicyState, runs: Runs | None
 ) -> tuple[Activity | None, Seen, Origin | None]:
-    """Return Ray's answer, all that is now known of the cluster, and the other policy that this rests on."""
+    """Return Ray's answer, all that is now known, and the other policy that saw the last use, if one did."""
     record, asked_at = state.records.get(cluster.identity), facts.probed_at or facts.now
     own = record.seen if record else Seen(last_used=state.forgotten_at)
     theirs, origin = facts.peers.seen.get(cluster.identity, (None, None))

@@ -23,7 +23,7 @@ class Unread(NamedTuple):
 
 
 class Coverage(NamedTuple):
-    """How wide a sweep looked. A location that was lately found empty counts as it did then."""
+    """Where a sweep looked. A location that is not due to be listed keeps its last result."""
 
     projects: int = 0
     locations: int = 0

@@ -1,5 +1,6 @@
-"""The registry's rows, and which of them speak of a given cluster."""
+"""The registry's rows, and which of them are about a given cluster."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +10,18 @@ from functools import cached_property
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.registry import Registry
 from ray_reaper.core.cluster import RayCluster
-from ray_reaper.core.evidence.folding import fold
 
 # Launchers and Vertex AI keep different clocks, so times this close say nothing of their order.
 CLOCK_SLACK = timedelta(minutes=1)
 # Names are cut at 63 characters and then lose their trailing dashes.
 _SHORTEST_CUT_NAME = 60
+# What a cluster's name cannot hold of a run id. The registry's query uses the same pattern.
+UNSPELLABLE = "[^a-z0-9-]"
+
+
+def fold(run_id: str) -> str:
+    """Return the run id as a cluster's name spells it: "demand-a1" for "Demand_A1"."""
+    return re.sub(UNSPELLABLE, "-", run_id.lower())
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 from operator import attrgetter
 
 from ray_reaper.api.policy import PolicySpec
-from ray_reaper.core.scope.reach import is_excluded
+from ray_reaper.core.scope.reach import containers_of, is_excluded
 
 _ttls_of = attrgetter("idle_ttl", "connected_idle_ttl", "max_age", "max_ttl", "overrides")
 
@@ -28,8 +28,7 @@ def overlap_with_other_ttls(one: PolicySpec, other: PolicySpec) -> bool:
 def _places(spec: PolicySpec) -> set[str]:
     if (scope := spec.scope) is None:
         return {spec.project or ""}
-    organization = [f"organizations/{scope.organization}"] if scope.organization else []
-    return {*scope.projects, *(f"folders/{number}" for number in scope.folders), *organization}
+    return {*scope.projects, *containers_of(scope)}
 
 
 def _sweeps(spec: PolicySpec, place: str) -> bool:

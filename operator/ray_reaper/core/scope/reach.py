@@ -18,7 +18,7 @@ from ray_reaper.core.scope.projects import Project, is_whole
 
 @dataclass(frozen=True, slots=True)
 class Places:
-    """What is known of where projects stand. What is missing here was not read."""
+    """What is known of the projects' folders and labels. What is missing here was not read."""
 
     projects: Mapping[str, Project | Failure] = field(default_factory=dict)  # by `RayCluster.project`
     # For a folder or an organization, every folder beneath it.

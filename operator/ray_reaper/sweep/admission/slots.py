@@ -14,7 +14,7 @@ _SLOTS = "delete slots"
 
 
 class SlotPool:
-    """Grants slots in the order asked. A slot serves one delete and comes back, so nobody keeps the pool."""
+    """Grants slots in the order asked. Each is returned after one delete, so no policy can keep them all."""
 
     def __init__(self, size: int = MOST_SLOTS) -> None:
         self.size = size
