@@ -1,7 +1,9 @@
-"""promtool, taken out of Debian's or Ubuntu's package. This needs no root and starts no service."""
+"""Programs taken out of Debian's or Ubuntu's packages. This needs no root and starts no service."""
 
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,24 +11,44 @@ from ray_reaper.sandbox.process import SandboxError
 
 
 def unpack_promtool(prefix: Path) -> None:
-    if shutil.which("apt-get") is None:
-        raise SandboxError("this system has no apt-get; Homebrew has promtool in its prometheus package")
-    with TemporaryDirectory(dir=prefix) as name:
-        folder = Path(name)
-
-        def run(*command: str | Path) -> str:
-            result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
-            if result.returncode != 0:
-                raise SandboxError(f"{command[0]} failed: {result.stderr.strip()}")
-            return result.stdout
-
-        # Package lists of our own: the system's may be missing or stale, and only root can update them.
-        (folder / "lists" / "partial").mkdir(parents=True)
-        options = ["-o", f"Dir::State::Lists={folder / 'lists'}", "-o", f"Dir::Cache={folder}"]
-        run("apt-get", *options, "update")
+    with _own_lists(prefix, "Homebrew has promtool in its prometheus package") as folder:
         # Releases after Debian 12 split it from the server.
-        split = "promtool" in run("apt-cache", *options, "pkgnames", "promtool").split()
-        run("apt-get", *options, "download", "promtool" if split else "prometheus")
-        run("dpkg-deb", "--extract", *folder.glob("*.deb"), "files")
+        split = "promtool" in _apt(folder, "apt-cache", "pkgnames", "promtool").split()
+        _apt(folder, "apt-get", "download", "promtool" if split else "prometheus")
+        _run(folder, "dpkg-deb", "--extract", *folder.glob("*.deb"), "files")
         (prefix / "bin").mkdir()
         (folder / "files" / "usr" / "bin" / "promtool").rename(prefix / "bin" / "promtool")
+
+
+def unpack_with_dependencies(package: str, prefix: Path) -> None:
+    """Unpack a package, and those that it needs which the system lacks, as if `prefix` were the root."""
+    with _own_lists(prefix, f"put {package} on PATH") as folder:
+        flags = "--download-only", "--reinstall", "--no-install-recommends", "--yes"
+        _apt(folder, "apt-get", "install", *flags, package)
+        for archive in folder.glob("archives/*.deb"):
+            _run(folder, "dpkg-deb", "--extract", archive, prefix)
+
+
+@contextmanager
+def _own_lists(prefix: Path, without_apt: str) -> Iterator[Path]:
+    """The system's package lists may be missing or stale, and only root can update them."""
+    if shutil.which("apt-get") is None:
+        raise SandboxError(f"this system has no apt-get; {without_apt}")
+    with TemporaryDirectory(dir=prefix) as name:
+        folder = Path(name)
+        for part in ("lists", "archives"):
+            (folder / part / "partial").mkdir(parents=True)
+        _apt(folder, "apt-get", "update")
+        yield folder
+
+
+def _apt(folder: Path, program: str, *arguments: str) -> str:
+    options = f"Dir::State::Lists={folder / 'lists'}", f"Dir::Cache={folder}", "Debug::NoLocking=true"
+    return _run(folder, program, *(f"--option={option}" for option in options), *arguments)
+
+
+def _run(folder: Path, *command: str | Path) -> str:
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
+    if result.returncode != 0:
+        raise SandboxError(f"{command[0]} failed: {result.stderr.strip()}")
+    return result.stdout

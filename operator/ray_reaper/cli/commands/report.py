@@ -13,6 +13,7 @@ from ray_reaper.api.values.times import format_time
 from ray_reaper.cli.exits import Exit, leave
 from ray_reaper.cli.options import output_option, parsed_by
 from ray_reaper.cli.output import terminal
+from ray_reaper.cli.output.page import page_html
 from ray_reaper.cli.output.savings import report_json, report_text
 from ray_reaper.cli.output.usage import (
     NO_USAGE,
@@ -30,6 +31,7 @@ from ray_reaper.core.history.usage import Usage
 from ray_reaper.store.history.reader import HistoryReader, tally_of, usage_of
 
 _DEFAULT_LENGTH = timedelta(days=30)
+_PAGE_DURATIONS = "30m,1h,2h,4h,8h,1d,3d"
 _MOST_DURATIONS = 20
 _MOST_WARNINGS = 20
 _REDRAW_EVERY = 0.1
@@ -72,11 +74,15 @@ class _Commentary:
     """What goes to standard error while the history is read."""
 
     def __init__(self) -> None:
-        self._warnings, self._drawn = 0, 0.0
+        self.warnings, self._drawn = 0, 0.0
+        self._shown: set[str] = set()
 
     def warn(self, text: str) -> None:
-        self._warnings += 1
-        if self._warnings <= _MOST_WARNINGS:
+        if text in self._shown:  # the page reads some objects twice
+            return
+        self.warnings += 1
+        if self.warnings <= _MOST_WARNINGS:
+            self._shown.add(text)
             terminal.warn(text)
 
     def progress(self, text: str) -> None:
@@ -86,7 +92,7 @@ class _Commentary:
 
     def end(self) -> None:
         terminal.show_progress("")
-        if (more := self._warnings - _MOST_WARNINGS) > 0:
+        if (more := self.warnings - _MOST_WARNINGS) > 0:
             terminal.warn(f"{more:,} more lines or objects were passed over")
 
 
@@ -116,7 +122,7 @@ class _Commentary:
     help="Estimate savings, as if each cluster reaped unused would have billed for this much longer.",
 )
 @store_option
-@output_option("csv")
+@output_option("csv", "html")
 def command(
     spend: bool,
     what_if: Durations,
@@ -130,6 +136,7 @@ def command(
     """Add up the store's history: what was deleted, and what dry runs would have deleted.
 
     With --usage or --what-if, it adds up each cluster's busy and unused time instead.
+    With -o html, it writes all three as one page, with charts, that opens with no network.
     It reads only the store, and changes nothing. Dollars are estimates at list prices.
 
     \b
@@ -138,11 +145,14 @@ def command(
       ray-reaper report --month 2026-12 --assume 7d -o csv
       ray-reaper report --usage --by project-label:team
       ray-reaper report --what-if 30m,2h,8h
+      ray-reaper report --by label:team -o html > report.html
     """
     if since and month:
         raise click.UsageError("--since and --month exclude each other: leave one out")
+    if is_page := output == "html":
+        what_if = what_if or _durations([_PAGE_DURATIONS])
     of_usage = spend or bool(what_if)
-    if assume and of_usage:
+    if assume and of_usage and not is_page:
         raise click.UsageError(
             "--assume is for the report of deletes: leave it out, or --usage and --what-if"
         )
@@ -156,26 +166,30 @@ def command(
     commentary, length = _Commentary(), since or _DEFAULT_LENGTH
     with opened(required(store)) as opened_store:
         terminal.show_progress(f"reading {opened_store.url}")
-        period = month or Period.last(length, retry_blocking(lambda: opened_store.now(STORE_TIMEOUT)))
-        reader = HistoryReader(opened_store, commentary.warn)
+        now = retry_blocking(lambda: opened_store.now(STORE_TIMEOUT))
+        period = month or Period.last(length, now)
+        reader, of_deletes = (HistoryReader(opened_store, commentary.warn) for _ in range(2))
         if of_usage:
             usage = usage_of(reader, period, grouping, list(what_if), commentary.progress)
             shown = _usage_shown(usage, spend, what_if)
-        else:
-            tally = tally_of(reader, period, grouping, commentary.progress)
+        if is_page or not of_usage:
+            tally = tally_of(of_deletes, period, grouping, commentary.progress)
             shown = _Shown(report_json(tally, assume), report_text(tally, grouping.name, assume))
     commentary.end()
 
-    incomplete = f"{counted(reader.unread, 'object')} could not be read, so the figures are incomplete"
+    unread = max(reader.unread, of_deletes.unread)  # not the sum, since both read the events
+    incomplete = f"{counted(unread, 'object')} could not be read, so the figures are incomplete"
     if output == "json":
-        errors = {"errors": [{"source": "store", "message": incomplete}]} if reader.unread else {}
+        errors = {"errors": [{"source": "store", "message": incomplete}]} if unread else {}
         terminal.say_json(shown.document | errors)
+    elif is_page:
+        terminal.say(page_html(usage, tally, what_if, assume, now, is_complete=not commentary.warnings))
     elif output == "csv":
         terminal.say_csv(_csv_of(shown.document))
     else:
         recent = f"the last {format_duration(length)}, since {format_time(period.start)}"
         title = f"History of {period.start:%B %Y}, in UTC" if month else f"History of {recent}"
         terminal.say("\n".join([title, *shown.lines]))
-    if reader.unread:
+    if unread:
         terminal.complain(incomplete)
-    leave(Exit.UNREAD if reader.unread else Exit.DONE)
+    leave(Exit.UNREAD if unread else Exit.DONE)

@@ -30,7 +30,7 @@ def report_text(tally: Tally, by: str, assume: timedelta | None) -> Iterator[str
     rows = tally.rows.items()
     if reaped := {key: row.hourly_cost.known for key, row in rows if row.reaped}:
         yield from ("", "Deleted, and verified gone:", *_table(tally, by, reaped, deletes))
-    if tried := {key: row.avoidable.known for key, row in rows if _was_tried(row)}:
+    if tried := {key: row.avoidable.known for key, row in rows if was_tried(row)}:
         yield from ("", "In dry runs:", *_table(tally, by, tried, dry_runs))
     if not tally.rows:
         yield from ("", "No cluster was reaped, and no dry run would have reaped one.")
@@ -38,7 +38,7 @@ def report_text(tally: Tally, by: str, assume: timedelta | None) -> Iterator[str
         yield from ("", *notes)
 
 
-def _was_tried(row: Figures) -> bool:
+def was_tried(row: Figures) -> bool:
     return bool(row.would_have_reaped or row.used_again or row.avoidable.priced or row.avoidable.unpriced)
 
 
