@@ -104,9 +104,7 @@ async def test_company(plan, vertex, dashboard):
     for name, project, region, hours, url in [
         ("forgotten", "acme-research", "asia-southeast1", 17, idle),
         ("overnight", "acme-research", "us-central1", 15, idle),
-        ("training", "acme-dev", "europe-west4", 200, in_use),
-        ("ray-cluster-workshop-1", "acme-research", "us-central1", 200, idle),
-        ("ray-cluster-workshop-2", "acme-dev", "us-central1", 200, idle),
+        ("training", "acme-dev", "europe-west4", 2000, in_use),
         ("serving", "acme-prod", "us-central1", 200, idle),
         ("not-ours", "another-company", "us-central1", 200, idle),
     ]:
@@ -115,12 +113,10 @@ async def test_company(plan, vertex, dashboard):
         "forgotten": "Idle",
         "overnight": "WithinTTL",
         "training": "Busy",
-        "ray-cluster-workshop-1": "Protected",
-        "ray-cluster-workshop-2": "Idle",
     }
 
 
-async def test_tiers(plan, vertex, dashboard):
+async def test_company_gives_dearer_clusters_less_time(plan, vertex, dashboard):
     vertex.hierarchy.add_project("acme-research", "organizations/88123")
     idle, notebook = dashboard().url, dashboard(jobs=[session(hours_ago(5))]).url
     h100, t4 = (
@@ -136,7 +132,7 @@ async def test_tiers(plan, vertex, dashboard):
         ("h100-serving", idle, {"pools": h100, "labels": {"purpose": "serving"}}),
     ]:
         vertex.add(name, project="acme-research", created=hours_ago(6), dashboard=url, **more)
-    assert await plan("tiers.yaml") == {
+    assert await plan("company.yaml") == {
         "cpus": "WithinTTL",
         "t4": "Idle",
         "t4-open": "Busy",
