@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 import grpc
 import pytest
 from google.api_core import exceptions
+from google.cloud import aiplatform_v1beta1
 from google.cloud.aiplatform_v1 import PersistentResource, PersistentResourceServiceAsyncClient
 from google.cloud.aiplatform_v1.services.persistent_resource_service.transports import (
     PersistentResourceServiceGrpcAsyncIOTransport,
@@ -13,6 +14,7 @@ from ray_reaper.sandbox.vertex import (
     Goes,
     Lingers,
     Pool,
+    Provisions,
     Refuses,
     Sticks,
     Vanishes,
@@ -207,3 +209,63 @@ async def test_a_denial_follows_a_project_into_a_folder_until_it_is_lifted(verte
     assert raised.value.reason == "IAM_PERMISSION_DENIED"
     vertex.hierarchy.allow_all()
     assert len(await listed(client)) == 1
+
+
+POOLS = [{"machine_spec": {"machine_type": "n1-standard-8"}, "replica_count": 1}]
+
+
+async def create(client, name="a", **fields):
+    resource = {"resource_pools": POOLS} | fields
+    await client.create_persistent_resource(
+        parent=PARENT, persistent_resource_id=name, persistent_resource=resource
+    )
+    return await client.get_persistent_resource(name=f"{PARENT}/persistentResources/{name}")
+
+
+async def test_created_cluster_has_no_start_time_or_dashboard_until_it_runs(vertex, client):
+    vertex.on_create = Provisions(after=3600, dashboard="http://127.0.0.1:1")
+    slow = await create(client, "slow")
+    vertex.on_create = Provisions(dashboard="http://127.0.0.1:1")
+    quick = await create(client, "quick")
+
+    assert (slow.state, slow.start_time, slow.resource_runtime.access_uris) == (State.PROVISIONING, None, {})
+    assert slow.create_time <= quick.create_time <= quick.start_time <= datetime.now(UTC)
+    assert quick.state == State.RUNNING
+    assert quick.resource_runtime.access_uris == {"RAY_DASHBOARD_URI": "http://127.0.0.1:1"}
+
+
+async def test_cluster_created_over_v1beta1_reads_back_over_both_versions(vertex, client):
+    mounts = [{"server": "10.0.0.2", "path": "/data"}]  # v1 has no such field
+    channel = grpc.aio.insecure_channel(vertex.address, [("grpc.enable_http_proxy", 0)])
+    kind = aiplatform_v1beta1.PersistentResourceServiceAsyncClient
+    async with kind(transport=kind.get_transport_class("grpc_asyncio")(channel=channel)) as beta:
+        spec = {"ray_spec": {"nfs_mounts": mounts}}
+        made = await create(beta, labels={"team": "vision"}, resource_runtime_spec=spec)
+        assert await listed(beta) == ["a"]
+        got = await client.get_persistent_resource(name=made.name)
+        await beta.delete_persistent_resource(name=made.name)
+
+    assert made.resource_runtime_spec.ray_spec.nfs_mounts[0].path == "/data"
+    assert (got.labels, "ray_spec" in got.resource_runtime_spec) == ({"team": "vision"}, True)
+    assert vertex.names() == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "error"),
+    [
+        ({"name": "taken"}, exceptions.AlreadyExists),
+        ({"name": "Capital"}, exceptions.InvalidArgument),
+        ({"name": "a" * 64}, exceptions.InvalidArgument),
+        ({"labels": {"ray-reaper-idle-ttl": "1.5h"}}, exceptions.InvalidArgument),
+        ({"labels": {"ray-reaper-idle-ttl": "2H"}}, exceptions.InvalidArgument),
+        ({"labels": {"1st": "a"}}, exceptions.InvalidArgument),
+        ({"resource_pools": []}, exceptions.InvalidArgument),
+    ],
+)
+async def test_create_is_refused(fields, error, vertex, client):
+    vertex.add("taken")
+
+    with pytest.raises(error):
+        await create(client, **fields)
+
+    assert vertex.names() == ["taken"]

@@ -19,6 +19,7 @@ from ray_reaper.sandbox.storage_objects import Bucket, StorageApiError, StoredOb
 Action = Literal["stat", "read", "list", "write", "patch", "delete"]
 
 _ROUTE = re.compile(r"(/upload|/download)?/storage/v1/b/([^/]+)/o(?:/(.+))?")
+_BUCKET_ROUTE = re.compile(r"/storage/v1/b(?:/([^/]+))?")
 
 
 @dataclass
@@ -58,6 +59,10 @@ class StorageServer:
         with self._changed:
             self._buckets[bucket].put(name, data, self.now() - age)
 
+    def buckets(self) -> list[str]:
+        with self._changed:
+            return sorted(self._buckets)
+
     def objects(self, bucket: str) -> dict[str, StoredObject]:
         with self._changed:
             return dict(self._buckets[bucket].objects)
@@ -90,16 +95,21 @@ class StorageServer:
         """Return an object to download, a JSON reply, or None for no content."""
         url = urlsplit(target)
         query = dict(parse_qsl(url.query))
+        if route := _BUCKET_ROUTE.fullmatch(url.path):
+            if method == "POST" and not route[1]:
+                return self._create_bucket(json.loads(body))
+            if method == "DELETE" and route[1]:
+                self._delete_bucket(route[1])
+                return None
         if (route := _ROUTE.fullmatch(url.path)) is None:
-            raise StorageApiError(404, "notFound", "Only objects are served.")
+            raise StorageApiError(404, "notFound", "This call is not served.")
         name, generation = unquote(route[3] or ""), query.get("ifGenerationMatch")
         action = _action_of(method, name, query)
         if action == "write":
             name, body = (query["name"], body) if "name" in query else _multipart_of(body)
         with self._changed:
             self._suffer(action, name or query.get("prefix", ""))
-            if (bucket := self._buckets.get(route[2])) is None:
-                raise StorageApiError(404, "notFound", "The specified bucket does not exist.")
+            bucket = self._bucket(route[2])
             if action == "list":
                 return bucket.page(query, self.page_size)
             if action == "write":
@@ -111,6 +121,24 @@ class StorageServer:
                 return None
             found = bucket.get(name, generation)
             return found if action == "read" else found.resource()
+
+    def _bucket(self, name: str) -> Bucket:
+        if name not in self._buckets:
+            raise StorageApiError(404, "notFound", "The specified bucket does not exist.")
+        return self._buckets[name]
+
+    def _create_bucket(self, resource: dict[str, Any]) -> dict[str, Any]:
+        with self._changed:
+            if resource["name"] in self._buckets:
+                raise StorageApiError(409, "conflict", "The bucket's name is taken.")
+            self._buckets[resource["name"]] = Bucket()
+            return resource
+
+    def _delete_bucket(self, name: str) -> None:
+        with self._changed:
+            if self._bucket(name).objects:
+                raise StorageApiError(409, "conflict", "The bucket is not empty.")
+            del self._buckets[name]
 
     def _suffer(self, action: Action, name: str) -> None:
         self.calls.append((action, name))

@@ -1,5 +1,6 @@
 """What VERTEX_EMULATOR_HOST points at: Vertex AI and Resource Manager, on one port."""
 
+from ray_reaper.sandbox.vertex.creation import Provisions
 from ray_reaper.sandbox.vertex.faults import Call
 from ray_reaper.sandbox.vertex.fleet import (
     Goes,
@@ -21,6 +22,7 @@ __all__ = [
     "Lingers",
     "OnDelete",
     "Pool",
+    "Provisions",
     "Refuses",
     "Sticks",
     "Vanishes",

@@ -9,7 +9,15 @@ from ray_reaper.sandbox.vertex.fleet import project_number
 from ray_reaper.sandbox.vertex.wire import StatusError
 
 Method = Literal[
-    "list", "get", "delete", "list_projects", "list_folders", "get_project", "get_folder", "test_permissions"
+    "create",
+    "list",
+    "get",
+    "delete",
+    "list_projects",
+    "list_folders",
+    "get_project",
+    "get_folder",
+    "test_permissions",
 ]
 
 

@@ -1,4 +1,4 @@
-"""The persistent resources that the Vertex stand-in holds, and what a delete does to each."""
+"""The persistent resources that the Vertex stand-in holds, and what a create or a delete does to each."""
 
 import threading
 import time
@@ -136,6 +136,13 @@ class _Cluster:
         self.refusals = 0
         self.set_state(message.state)
 
+    def start(self, dashboard: str | None) -> None:
+        if self.message.state == PersistentResource.State.PROVISIONING:
+            self.message.start_time.GetCurrentTime()
+            if dashboard is not None:
+                self.message.resource_runtime.access_uris["RAY_DASHBOARD_URI"] = dashboard
+            self.set_state("RUNNING")
+
     def set_state(self, state: str | int) -> None:
         self.message.state = _Resource(state=state).state
         # Serialised messages merge when joined, so a page is its entries' bytes end to end.
@@ -150,6 +157,7 @@ class Fleet:
         self._clusters: dict[tuple[Parent, str], _Cluster] = {}
         self._sorted_names: dict[Parent, list[str]] = defaultdict(list)
         self._gone_at: dict[tuple[Parent, str], float] = {}
+        self._starts: dict[tuple[Parent, str], tuple[float, str | None]] = {}  # when, and its dashboard
 
     def put(self, location: Parent, name: str, message: Any, on_delete: OnDelete) -> None:
         with self._lock:
@@ -157,8 +165,28 @@ class Fleet:
             self._clusters[location, name] = _Cluster(message, on_delete)
             insort(self._sorted_names[location], name)
 
+    def create(
+        self,
+        location: Parent,
+        name: str,
+        message: Any,
+        on_delete: OnDelete,
+        after: float,
+        dashboard: str | None,
+    ) -> None:
+        """Add a cluster that is PROVISIONING, and has no start time or dashboard, for `after` seconds."""
+        message.name, message.state = location.resource_name(name), PersistentResource.State.PROVISIONING
+        message.create_time.GetCurrentTime()
+        with self._lock:
+            self._catch_up()
+            if (location, name) in self._clusters:
+                raise StatusError(StatusCode.ALREADY_EXISTS, f"{message.name} already exists.")
+            self.put(location, name, message, on_delete)
+            self._starts[location, name] = time.monotonic() + after, dashboard
+
     def remove(self, location: Parent, name: str) -> None:
         with self._lock:
+            self._starts.pop((location, name), None)
             self._gone_at.pop((location, name), None)
             if self._clusters.pop((location, name), None):
                 names = self._sorted_names[location]
@@ -170,13 +198,13 @@ class Fleet:
 
     def keys(self) -> list[tuple[Parent, str]]:
         with self._lock:
-            self._finish_deletes()
+            self._catch_up()
             return list(self._clusters)
 
     def page(self, location: Parent, *, after: str, size: int) -> tuple[bytes, str | None]:
         """Serialised entries that sort after a name, and the last one's name if more follow."""
         with self._lock:
-            self._finish_deletes()
+            self._catch_up()
             names = self._sorted_names.get(location, [])
             start = bisect_right(names, after)
             chosen = names[start : start + size]
@@ -214,13 +242,16 @@ class Fleet:
                     return True
 
     def _find(self, location: Parent, name: str) -> _Cluster:
-        self._finish_deletes()
+        self._catch_up()
         if (location, name) not in self._clusters:
             raise _not_found(location, name)
         return self._clusters[location, name]
 
-    def _finish_deletes(self) -> None:
+    def _catch_up(self) -> None:
+        """Finish the creates and the deletes whose time has come."""
         now = time.monotonic()
+        for key in [key for key, (due, _) in self._starts.items() if due <= now]:
+            self._clusters[key].start(dashboard=self._starts.pop(key)[1])
         for location, name in [key for key, due in self._gone_at.items() if due <= now]:
             self.remove(location, name)
 

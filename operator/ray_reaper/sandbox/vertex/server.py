@@ -13,6 +13,7 @@ from google.longrunning.operations_pb2 import Operation  # type: ignore[import-u
 from google.protobuf.empty_pb2 import Empty
 from grpc import ServerCredentials, StatusCode
 
+from ray_reaper.sandbox.vertex.creation import Provisions, check_request
 from ray_reaper.sandbox.vertex.faults import Call, Method
 from ray_reaper.sandbox.vertex.fleet import (
     Fleet,
@@ -31,7 +32,8 @@ from ray_reaper.sandbox.vertex.wire import Routes, StatusError, serving
 PROJECT = "acme-ml"
 REGION = "us-central1"
 
-_SERVICE = "google.cloud.aiplatform.v1.PersistentResourceService"
+# The vertex_ray SDK calls v1beta1. It only adds fields to v1's messages, so v1's classes serve both.
+_SERVICES = [f"google.cloud.aiplatform.{version}.PersistentResourceService" for version in ("v1", "v1beta1")]
 _PARENT = r"projects/(?P<project>[^/]+)/locations/(?P<region>[^/]+)"
 _RESOURCE = _PARENT + r"/persistentResources/(?P<name>[^/]+)"
 
@@ -44,6 +46,8 @@ class VertexServer(StandInService):
     """The folders and projects, and what they refuse us."""
     resource_manager: ResourceManagerService
     """Served at the same address, with calls, faults and settings of its own."""
+    on_create: Provisions
+    """What becomes of a cluster that a client creates."""
 
     def __init__(self, tls: ServerCredentials | None = None) -> None:
         self._tls = tls
@@ -52,15 +56,7 @@ class VertexServer(StandInService):
         super().__init__()
 
     def __enter__(self) -> Self:
-        routes: Routes = {
-            f"{_SERVICE}/ListPersistentResources": (self._list, messages.ListPersistentResourcesRequest.pb()),
-            f"{_SERVICE}/GetPersistentResource": (self._get, messages.GetPersistentResourceRequest.pb()),
-            f"{_SERVICE}/DeletePersistentResource": (
-                self._delete,
-                messages.DeletePersistentResourceRequest.pb(),
-            ),
-        }
-        self.address = self._stack.enter_context(serving(routes | self.resource_manager.routes(), self._tls))
+        self.address = self._stack.enter_context(serving(self.routes(), self._tls))
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -69,10 +65,22 @@ class VertexServer(StandInService):
         if error := self.hook_error or self.resource_manager.hook_error:
             raise RuntimeError("before_call raised") from error
 
+    def routes(self) -> Routes:
+        """Return all that is served, which `serving` can offer at a further address."""
+        methods: Routes = {
+            "CreatePersistentResource": (self._create, messages.CreatePersistentResourceRequest.pb()),
+            "ListPersistentResources": (self._list, messages.ListPersistentResourcesRequest.pb()),
+            "GetPersistentResource": (self._get, messages.GetPersistentResourceRequest.pb()),
+            "DeletePersistentResource": (self._delete, messages.DeletePersistentResourceRequest.pb()),
+        }
+        ours = {f"{service}/{method}": route for service in _SERVICES for method, route in methods.items()}
+        return ours | self.resource_manager.routes()
+
     def reset(self) -> None:
         """Forget every cluster, project, fault, call and setting."""
         self._fleet = Fleet()
         self.hierarchy = Hierarchy()
+        self.on_create = Provisions()
         self.resource_manager.reset()
         super().reset()
 
@@ -133,6 +141,14 @@ class VertexServer(StandInService):
         """The name in each delete request so far, whatever came of it."""
         return [call.name for call in self.calls if call.method == "delete" and call.name]
 
+    async def _create(self, request: Any) -> bytes:
+        name, start = request.persistent_resource_id, self.on_create
+        location, _ = await self._receive("create", _PARENT, request.parent, name=name)
+        check_request(request)
+        resource = request.persistent_resource
+        self._fleet.create(location, name, resource, start.on_delete, start.after, start.dashboard)
+        return bytes(self._operation(location, name, done=False).SerializeToString())
+
     async def _list(self, request: Any) -> bytes:
         # The token holds the last name served, so that deletes between pages make no gaps.
         number, _, after = request.page_token.partition(":")
@@ -151,22 +167,22 @@ class VertexServer(StandInService):
 
     async def _delete(self, request: Any) -> bytes:
         location, name = await self._receive("delete", _RESOURCE, request.name)
-        operation = Operation(
-            name=f"{location.resource_name(name)}/operations/{len(self.calls)}",
-            done=self._fleet.delete(location, name),
-        )
+        operation = self._operation(location, name, done=self._fleet.delete(location, name))
         if operation.done:
             operation.response.Pack(Empty())
         return bytes(operation.SerializeToString())
 
+    def _operation(self, location: Parent, name: str, *, done: bool) -> Any:
+        return Operation(name=f"{location.resource_name(name)}/operations/{len(self.calls)}", done=done)
+
     async def _receive(
-        self, method: Method, pattern: str, path: str, page: int | None = None
+        self, method: Method, pattern: str, path: str, page: int | None = None, name: str | None = None
     ) -> tuple[Parent, str]:
         """Return the location and the cluster's name, unless the call is to fail."""
         match = re.fullmatch(pattern, path)
         if match is None:
             raise StatusError(StatusCode.INVALID_ARGUMENT, f"Malformed resource name: {path}")
-        name = match.groupdict().get("name")
+        name = match.groupdict().get("name", name)
         call = Call(method, match["project"], match["region"], name, time.monotonic(), page)
         await self._admit(call)
         self.hierarchy.check_vertex(call.project, call.region, f"aiplatform.persistentResources.{method}")
