@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 
 from ray_reaper.api.crd import schema_of
@@ -13,18 +14,38 @@ from ray_reaper.api.values.schema import Schema
 _PAGE = Path(__file__).resolve().parent.parent / "docs" / "policy.md"
 # The memory is not an interface, recentDeletes repeats `plan`, and other pages explain the rest.
 _NOT_OPENED = ("memory", "recentDeletes", "conditions", "trial")
+# Fields of the status whose names say what they are. Their parent's row lists them.
+_ONLY_NAMED = {
+    "plan": ("name", "project", "region", "state", "createTime", "verdict"),
+    "quota": ("region", "resource", "limit", "free"),
+    "holds": ("project", "name", "region", "until", "reason"),
+}
 
 
 def policy_page() -> str:
     """Return the page with its tables made afresh and its prose as it is."""
-    spec = [
-        f"| `{path}` | {_default(field, required)} | {field['description']} |"
-        for path, field, required in _fields(schema_of(PolicySpec))
-    ]
-    status = [f"| `{path}` | {field['description']} |" for path, field, _ in _fields(schema_of(PolicyStatus))]
     page = _PAGE.read_text(encoding="utf-8")
-    page = _fill(page, "spec", ["| field | default | meaning |", "|---|---|---|", *spec])
-    return _fill(page, "status", ["| field | meaning |", "|---|---|", *status])
+    page = _fill(page, "spec", ["| field | default | meaning |", "|---|---|---|", *_spec_rows()])
+    return _fill(page, "status", ["| field | meaning |", "|---|---|", *_status_rows()])
+
+
+def _spec_rows() -> Iterator[str]:
+    """Neighbours with the same default and meaning share a row."""
+    fields = _fields(schema_of(PolicySpec))
+    for (default, meaning), same in groupby(fields, lambda f: (_default(*f[1:]), f[1]["description"])):
+        yield f"| {_in_code(path for path, _, _ in same)} | {default} | {meaning} |"
+
+
+def _status_rows() -> Iterator[str]:
+    named = {f"{parent}[].{name}" for parent, names in _ONLY_NAMED.items() for name in names}
+    for path, field, _ in _fields(schema_of(PolicyStatus)):
+        if path not in named:
+            children = f" Each has {_in_code(_ONLY_NAMED[path])}." if path in _ONLY_NAMED else ""
+            yield f"| `{path}` | {field['description']}{children} |"
+
+
+def _in_code(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def _fill(page: str, name: str, lines: list[str]) -> str:

@@ -15,6 +15,7 @@ from tests.support.history import at, line, put_lines, stored_lines
 from tests.support.operator_checks import reaped_total
 from tests.support.operator_cluster import Namespace, install_crd
 from tests.support.operator_process import Operator
+from tests.support.usage import put_usage, used
 from tests.support.wait import wait_for
 
 WAYS = ["reap-clusters", "remove", "reap_clusters", "sweep_on_launch"]
@@ -107,7 +108,7 @@ def test_the_operator_deletes_while_writes_fail_and_catches_up(
 
 def test_the_manuals_columns_take_every_line_and_its_query_counts_each_cluster_once(bigquery, bucket_store):
     """The emulator has no external tables, so the same columns are loaded with the same bytes."""
-    table, query = (block.text for block in manual.blocks("sql") if block.where.startswith("trial.md"))
+    table, query = (block.text for block in manual.blocks("sql") if block.where.startswith("reports.md"))
     put_lines(
         bucket_store,
         *(line("deleted", "a", hours) for hours in (1, 2)),
@@ -116,7 +117,9 @@ def test_the_manuals_columns_take_every_line_and_its_query_counts_each_cluster_o
         line("deleted", "d", outcome="StillBilling"),
         *(line(event, "e") for event in ("wouldReap", "usedAgain")),
         line("gone", "f", last_seen=at(0), avoidable_dollars="1.50"),
+        line("deleted", "g", outcome=None, project_labels={"team": "x"}, cost_basis="otherRegion"),
     )
+    put_usage(bucket_store, used("idle", 0, 1, "a"))
     client = bigquery.client("acme-ml")
     client.create_dataset("reaper")
     client.query(re.sub(r"EXTERNAL | OPTIONS .*", "", table)).result()

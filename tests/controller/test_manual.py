@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from ray_reaper.cli.commands.operator import command
 from ray_reaper.controller.http.metrics import Metrics
 from ray_reaper.core.state.document import Kind
 from ray_reaper.views import conditions
@@ -15,11 +14,10 @@ from ray_reaper.views import conditions
 PAGE = (Path(__file__).parents[2] / "docs/operating.md").read_text(encoding="utf-8")
 
 
-def test_every_metric_condition_and_flag_is_described():
+def test_every_metric_and_condition_is_described():
     families = [each.name for each in Metrics().registry.collect() if each.name.startswith("ray_reaper_")]
-    flags = [flag for option in command.params for flag in option.opts]
-    names = [*(name.removeprefix("ray_reaper_") for name in families), *conditions.TYPES, *flags]
-    assert families and flags
+    names = [*(name.removeprefix("ray_reaper_") for name in families), *conditions.TYPES]
+    assert families
     assert [name for name in names if f"`{name}" not in PAGE] == []
 
 

@@ -36,7 +36,7 @@ POLICY = f"""\
     us-east4: {{cpus: 96, NVIDIA_TESLA_T4: 4}}
 """
 PLACEHOLDERS = {"NAME": fleet.FLEET[0].name, "FILE": "policy.yaml", "PROJECT": fleet.PROJECT}
-PAGES_WITH_NO_STORE = ("README.md", "command-line.md", "library.md", "migration.md")
+PAGES_WITH_NO_STORE = ("README.md", "command-line.md", "library.md")
 STORE_MARKER = b'{"version": 1}'
 NEVER_END = (["operator"], ["demo"])
 SPEC_FIELDS = {field.alias for field in PolicySpec.model_fields.values()}
@@ -161,6 +161,12 @@ def test_yaml_block(example):
         if isinstance(fields, dict) and set(fields) <= SPEC_FIELDS:
             base = research.POLICY if "scope" in fields else POLICY
             PolicySpec.parse(yaml.safe_load(base)["spec"] | fields)
+
+
+def test_rollout_shows_the_example_policy_that_it_names():
+    (shown,) = (block for block in manual.blocks("yaml") if block.where.startswith("rollout.md"))
+    example = yaml.safe_load((manual.ROOT / "manifests/examples/company.yaml").read_bytes())
+    assert yaml.safe_load(shown.text)["spec"] == example["spec"]
 
 
 def shell_block(marker):

@@ -43,8 +43,8 @@ def blocks(*languages: str) -> Iterator[Block]:
 
 
 def links(page: Path) -> Iterator[tuple[Path, str]]:
-    """Yield the file and the anchor, which may be empty, of each link within the repository."""
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", _prose(page)):
+    """Yield the file and the anchor, which may be empty, of each link or picture within the repository."""
+    for path, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]*)#?([^)"]*)', _prose(page)):
         yield (page.parent / path).resolve() if path else page, anchor
 
 

@@ -1,4 +1,4 @@
-"""The lines of history: events and usage. It is a stored format, which docs/trial.md describes for people."""
+"""The lines of history: events and usage. It is a stored format, which docs/reports.md describes."""
 
 import json
 from collections.abc import Callable, Mapping
