@@ -21,15 +21,18 @@ def assert_tells_the_whole_story(output):
     scenes = [
         r"acme-research, in the folder",
         r"ray-cluster-nightly +Keep +LeaseHeld",
-        r"wouldHaveReaped 2, usedAgain 1\s+ray-cluster-tuning +UsedAgain",
+        r"wouldHaveReaped 3, usedAgain 1\s+ray-cluster-tuning +UsedAgain",
         r'"dryRun":false',
         r"\$ kill -9 \d+",
         r"ray-cluster-nightly +Reaped +\(LeaseLapsed\)",
         r"\$ ray-reaper report",
-        r"^ *acme-research +2 ",
+        r"^ *acme-research +3 ",
+        r"\$ ray-reaper report -o html > ray-reaper-demo.html",
     ]
     assert re.search(".*".join(scenes), output, re.DOTALL | re.MULTILINE)
-    assert max(map(len, output.partition("Your turn")[0].splitlines())) <= 110
+    assert re.search(r"ray-cluster-prototype +Reaped +\(ConnectedIdle\)", output)
+    assert re.search(r"ray-cluster-finetune +Keep +Busy", output)
+    assert max(map(len, output.partition("file://")[0].splitlines())) <= 110
 
 
 def assert_prints_what_the_readme_shows(output):

@@ -88,8 +88,10 @@ def test_demo_from_a_wheel_tells_its_story_and_leaves_nothing_behind(from_wheel,
     with DemoRun([from_wheel, "demo"], tmp_path) as demo:
         assert demo.ends_cleanly() == 0
         assert "would delete" in demo.output
-        assert demo.output.count(") verified gone") == 5
-        assert "5 orphans" in demo.output and "8 clusters" in demo.output
+        assert demo.output.count(") verified gone") == 6
+        assert "6 clusters are gone" in demo.output and "9 clusters were never" in demo.output
+    page = (tmp_path / "ray-reaper-demo.html").read_text()
+    assert "The clusters that wasted most" in page and "ray-cluster-prototype" in page
 
 
 def test_workflows_pass_actionlint():

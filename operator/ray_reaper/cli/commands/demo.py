@@ -17,9 +17,10 @@ def command(keep: bool) -> None:
     """Watch the operator reap a local fleet.
 
     Starts a Kubernetes API server, a Vertex AI and a BigQuery on 127.0.0.1, installs the Helm chart,
-    and takes two policies from a trial to verified deletes and a report. It uses neither your Google
-    credentials, your store nor your kubeconfig. The first run downloads etcd, kube-apiserver, kubectl
-    and helm from conda-forge, which take about 650 MB in ~/.cache/ray-reaper (or in $RAY_REAPER_CACHE).
+    and takes two policies from a trial to verified deletes and a report, which it leaves in the current
+    folder as ray-reaper-demo.html. It uses neither your Google credentials, your store nor your
+    kubeconfig. The first run downloads etcd, kube-apiserver, kubectl and helm from conda-forge, which
+    take about 650 MB in ~/.cache/ray-reaper (or in $RAY_REAPER_CACHE).
 
     \b
     Examples:

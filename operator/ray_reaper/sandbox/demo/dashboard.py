@@ -162,9 +162,9 @@ def _success(**data: object) -> tuple[int, object]:
 
 
 @contextmanager
-def serving(jobs: Iterable[Row], tasks: Iterable[Row] = ()) -> Iterator[str]:
-    """Serve on a thread, with one of Ray's own actors, and yield the URL."""
-    ray = RayState(jobs, actors=[_LEFT_BY_RAY_DATA], tasks=tasks)
+def serving(ray: RayState) -> Iterator[str]:
+    """Add one of Ray's own actors, serve on a thread, and yield the URL."""
+    ray.actors.append(_LEFT_BY_RAY_DATA)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:

@@ -144,6 +144,7 @@ def launched(vertex: VertexServer) -> Iterator[list[Run]]:
         for cluster in FLEET:
             created = now - timedelta(minutes=cluster.created)
             ended = None if cluster.work_ended is None else now - timedelta(minutes=cluster.work_ended)
+            ray = dashboard.RayState([dashboard.job(created, ended)])
             vertex.add(
                 cluster.name,
                 project=PROJECT,
@@ -152,7 +153,7 @@ def launched(vertex: VertexServer) -> Iterator[list[Run]]:
                 labels={"app": "scale-forecasting", "registry": cluster.owner} if cluster.owner else {},
                 created=created,
                 pools=cluster.pools,
-                dashboard=dashboards.enter_context(dashboard.serving([dashboard.job(created, ended)])),
+                dashboard=dashboards.enter_context(dashboard.serving(ray)),
                 on_delete=cluster.on_delete,
             )
             if cluster.status:

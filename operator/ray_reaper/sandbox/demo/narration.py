@@ -1,5 +1,6 @@
 """How the demo looks on a terminal."""
 
+import re
 import shlex
 import textwrap
 from collections.abc import Iterable
@@ -21,8 +22,8 @@ def say(text: str) -> None:
     click.echo(textwrap.fill(text, _WIDTH, initial_indent="   ", subsequent_indent="   "))
 
 
-def command(*words: str) -> None:
-    click.secho(f"\n   $ {shlex.join(words)}", fg="cyan")
+def command(*words: str, into: str = "") -> None:
+    click.secho(f"\n   $ {shlex.join(words)}{into and f' > {into}'}", fg="cyan")
 
 
 def output(text: str) -> None:
@@ -30,9 +31,13 @@ def output(text: str) -> None:
 
 
 def table(text: str) -> None:
-    """Cut long lines, since a table that wraps cannot be read."""
-    most = _WIDTH - 3
-    output("\n".join(line if len(line) <= most else f"{line[: most - 3]}..." for line in text.splitlines()))
+    """Leave out kubectl's last columns if they do not fit, since a table that wraps cannot be read."""
+    lines = text.splitlines()
+    starts = [
+        heading.start() for heading in re.finditer(r"(?<=   )\S", lines[0]) if heading.start() <= _WIDTH
+    ]
+    end = starts[-1] if len(lines[0]) > _WIDTH - 3 else None
+    output("\n".join(line[:end].rstrip() for line in lines))
 
 
 def side_by_side(left: str, right: str) -> None:

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 
 from ray_reaper.sandbox.demo import dashboard, fleet
+from ray_reaper.sandbox.demo.dashboard import RayState
 from ray_reaper.sandbox.vertex import Goes, Pool, VertexServer
 
 ORGANIZATION = "88123"
@@ -24,16 +25,21 @@ spec:
   selector: {{matchAll: true}}
   leases: true
   idleTTL: 4h
+  connectedIdleTTL: 2d
   interval: 1s
 """
 
 FORGOTTEN = "ray-cluster-hackathon"
 RESTING = "ray-cluster-tuning"
 LEASED = "ray-cluster-nightly"
+OPEN_NOTEBOOK = "ray-cluster-prototype"
+WORKING_NOTEBOOK = "ray-cluster-finetune"
 STORIES = {
     FORGOTTEN: "has been idle for nine days",
     RESTING: "has been idle for five hours, but its owner will be back",
     LEASED: "is between two jobs, and its launcher holds a lease",
+    OPEN_NOTEBOOK: "has a notebook connected, whose last cell ended three days ago",
+    WORKING_NOTEBOOK: "has a notebook connected for just as long, with a cell still running",
 }
 
 _POOLS = (Pool("n1-standard-4"), Pool("n1-standard-8", 2, "NVIDIA_TESLA_V100", 1))
@@ -44,12 +50,24 @@ class Research:
 
     def __init__(self, vertex: VertexServer, dashboards: ExitStack) -> None:
         self._vertex, self._dashboards = vertex, dashboards
-        self._jobs: dict[str, list[dict[str, object]]] = {}
+        self._rays: dict[str, RayState] = {}
 
     def add(self, name: str, idle_for: timedelta, labels: Mapping[str, str]) -> None:
         ended = datetime.now(UTC) - idle_for
         created = ended - timedelta(hours=2)
-        self._jobs[name] = [dashboard.job(created, ended)]
+        self._create(name, created, labels, RayState([dashboard.job(created, ended)]))
+
+    def add_notebook(self, name: str, last_cell_ended: datetime | None) -> None:
+        """None: the cell is still running."""
+        created = datetime.now(UTC) - timedelta(days=4)
+        ray = RayState([dashboard.session(created)], tasks=[dashboard.task(last_cell_ended)])
+        self._create(name, created, {}, ray)
+
+    def start_job(self, name: str) -> None:
+        self._rays[name].jobs.append(dashboard.job(datetime.now(UTC), None))
+
+    def _create(self, name: str, created: datetime, labels: Mapping[str, str], ray: RayState) -> None:
+        self._rays[name] = ray
         self._vertex.add(
             name,
             project=PROJECT,
@@ -57,12 +75,9 @@ class Research:
             labels=labels,
             created=created,
             pools=_POOLS,
-            dashboard=self._dashboards.enter_context(dashboard.serving(self._jobs[name])),
+            dashboard=self._dashboards.enter_context(dashboard.serving(ray)),
             on_delete=Goes(after=1),
         )
-
-    def start_job(self, name: str) -> None:
-        self._jobs[name][:] = [dashboard.job(datetime.now(UTC), None)]
 
 
 @contextmanager
@@ -75,4 +90,6 @@ def launched(vertex: VertexServer) -> Iterator[Research]:
         research = Research(vertex, dashboards)
         research.add(FORGOTTEN, timedelta(days=9), {})
         research.add(RESTING, timedelta(hours=5), {})
+        research.add_notebook(OPEN_NOTEBOOK, datetime.now(UTC) - timedelta(days=3))
+        research.add_notebook(WORKING_NOTEBOOK, None)
         yield research

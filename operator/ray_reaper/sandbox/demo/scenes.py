@@ -4,26 +4,32 @@ import json
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 from ray_reaper.api.status import Outcome, Reason
 from ray_reaper.sandbox.demo import fleet, launcher, narration, research
 from ray_reaper.sandbox.demo.fleet import FLEET
 from ray_reaper.sandbox.demo.narration import heading, say
-from ray_reaper.sandbox.demo.research import FORGOTTEN, LEASED, RESTING
+from ray_reaper.sandbox.demo.research import FORGOTTEN, LEASED, OPEN_NOTEBOOK, RESTING, WORKING_NOTEBOOK
 from ray_reaper.sandbox.demo.stage import Stage
 from ray_reaper.sandbox.demo.watching import Statuses, expect, until_no_faults, watch
 from ray_reaper.sandbox.pod import ENTRYPOINT, Pod
 from ray_reaper.sandbox.process import SandboxError
+
+_PAGE = Path("ray-reaper-demo.html")
 
 # Every cluster, with its reason in the first plan. None: no policy may select it.
 _PLANNED = {cluster.name: cluster.reason for cluster in FLEET} | {
     FORGOTTEN: Reason.IDLE,
     RESTING: Reason.IDLE,
     LEASED: Reason.LEASE_HELD,
+    OPEN_NOTEBOOK: Reason.CONNECTED_IDLE,
+    WORKING_NOTEBOOK: Reason.BUSY,
 }
 _DELETES = {cluster.name: (cluster.reason, cluster.outcome) for cluster in FLEET if cluster.outcome} | {
     FORGOTTEN: (Reason.IDLE, Outcome.REAPED),
     LEASED: (Reason.LEASE_LAPSED, Outcome.REAPED),
+    OPEN_NOTEBOOK: (Reason.CONNECTED_IDLE, Outcome.REAPED),
 }
 _REAPED = {name for name, (_, outcome) in _DELETES.items() if outcome is Outcome.REAPED}
 
@@ -35,7 +41,7 @@ def plan(stage: Stage, pod: Pod) -> None:
     narration.side_by_side(fleet.POLICY, research.POLICY)
     _kubectl(stage, "apply", "-f", "-", stdin=policies)
     narration.output("")
-    say("A verdict that rests on less than proof must stand for three sweeps...")
+    say("A verdict that is inferred, such as Idle, must be the same for three sweeps in a row...")
 
     def faults_in(statuses: Statuses) -> list[str]:
         found = {entry.name: entry.reason for status in statuses.values() for entry in status.plan}
@@ -76,7 +82,7 @@ def enforce(stage: Stage, pod: Pod) -> None:
     os.kill(stage.launcher.pid, signal.SIGKILL)
     say(f"The launcher of {LEASED} cannot clean up, but its lease lapses in {launcher.TTL}.")
     narration.output("")
-    say("Proven orphans go at once; the others are confirmed afresh. Only NOT_FOUND counts as gone.")
+    say("Proven orphans go at once, and the others after three more sweeps. Each delete is then verified.")
     narration.output("")
     shown: set[tuple[str, Reason | None, Outcome | None]] = set()
 
@@ -101,7 +107,7 @@ def take_stock(stage: Stage, pod: Pod) -> None:
     expect("clusters left", stage.vertex.names(), sorted(_PLANNED.keys() - _REAPED))
     expect("clusters that were sent a delete", sorted(set(stage.vertex.deletes)), sorted(_DELETES))
     say(
-        f"{len(_REAPED)} orphans are gone. {len(_PLANNED) - len(_DELETES)} clusters were never "
+        f"{len(_REAPED)} clusters are gone. {len(_PLANNED) - len(_DELETES)} clusters were never "
         "touched. The one that refused is reported as still billing, and is tried again at every sweep."
     )
 
@@ -115,8 +121,28 @@ def take_stock(stage: Stage, pod: Pod) -> None:
     arguments = ("report", "--assume", "7d")
     narration.command("ray-reaper", *arguments)
     # It writes straight to our output, since it draws its bars only on a terminal.
-    if code := subprocess.call([*ENTRYPOINT, *arguments], env=os.environ | stage.variables):
-        raise SandboxError(f"The demo went wrong: `ray-reaper report` exited with {code}.")
+    _ray_reaper(stage, *arguments, stdout=None)
+
+
+def write_page(stage: Stage, pod: Pod) -> None:
+    heading("7. Write a page to forward")
+    arguments = ("report", "-o", "html")
+    narration.command("ray-reaper", *arguments, into=_PAGE.name)
+    try:
+        _PAGE.write_bytes(_ray_reaper(stage, *arguments, stdout=subprocess.PIPE))
+    except OSError as error:
+        raise SandboxError(
+            f"cannot write {_PAGE.absolute()}: {error.strerror}. Run the demo in a folder of your own."
+        ) from None
+    say("It shows what was spent, how much of it was unused, and what each TTL would have saved. Open:")
+    narration.output(_PAGE.absolute().as_uri())
+
+
+def _ray_reaper(stage: Stage, *arguments: str, stdout: int | None) -> bytes:
+    result = subprocess.run([*ENTRYPOINT, *arguments], env=os.environ | stage.variables, stdout=stdout)
+    if code := result.returncode:
+        raise SandboxError(f"The demo went wrong: `ray-reaper {arguments[0]}` exited with {code}.")
+    return result.stdout
 
 
 def _patch(stage: Stage, policy: str, **spec: object) -> None:

@@ -38,7 +38,13 @@ def _told() -> Iterator[tuple[Stage, Pod]]:
         _introduce_fleet()
         with _install(stage) as pod:
             stage.fill_registry()
-            for scene in (scenes.plan, scenes.near_miss, scenes.enforce, scenes.take_stock):
+            for scene in (
+                scenes.plan,
+                scenes.near_miss,
+                scenes.enforce,
+                scenes.take_stock,
+                scenes.write_page,
+            ):
                 scene(stage, pod)
             yield stage, pod
 
