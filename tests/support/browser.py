@@ -32,7 +32,7 @@ def chromium():
 def _program():
     if found := shutil.which("google-chrome") or shutil.which("chromium"):
         return found, {}
-    root = cached("chromium", partial(unpack_with_dependencies, "chromium"))
+    root = cached("chromium", partial(unpack_with_dependencies, ["chromium"]))
     program = root / "usr/lib/chromium/chromium"
     assert program.exists(), "this system's packages have no Chromium: put chromium or google-chrome on PATH"
     libraries = {str(library.parent) for library in root.rglob("lib*.so*")}

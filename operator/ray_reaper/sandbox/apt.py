@@ -2,7 +2,7 @@
 
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,11 +20,11 @@ def unpack_promtool(prefix: Path) -> None:
         (folder / "files" / "usr" / "bin" / "promtool").rename(prefix / "bin" / "promtool")
 
 
-def unpack_with_dependencies(package: str, prefix: Path) -> None:
-    """Unpack a package, and those that it needs which the system lacks, as if `prefix` were the root."""
-    with _own_lists(prefix, f"put {package} on PATH") as folder:
+def unpack_with_dependencies(packages: Sequence[str], prefix: Path) -> None:
+    """Unpack packages, and those that they need which the system lacks, as if `prefix` were the root."""
+    with _own_lists(prefix, f"put {', '.join(packages)} on PATH") as folder:
         flags = "--download-only", "--reinstall", "--no-install-recommends", "--yes"
-        _apt(folder, "apt-get", "install", *flags, package)
+        _apt(folder, "apt-get", "install", *flags, *packages)
         for archive in folder.glob("archives/*.deb"):
             _run(folder, "dpkg-deb", "--extract", archive, prefix)
 
