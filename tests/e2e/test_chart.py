@@ -260,7 +260,9 @@ def test_store_value_gives_the_operator_its_leases_and_its_history(plane, vertex
     with running_pod(plane, "stored", {"VERTEX_EMULATOR_HOST": vertex.address}):
         spec = {"registry": None, "selector": {"matchAll": True}, "leases": True, "dryRun": False}
         apply_policy(plane, "stored", "leases", **spec)
-        (line,) = wait_for(lambda: stored_lines(bucket_store), "a line of history")
+        (line,) = wait_for(
+            lambda: [line for line in stored_lines(bucket_store) if line.get("outcome")], "a delete's outcome"
+        )
 
     assert (line["policy"], line["reason"], vertex.names()) == ("stored/leases", "LeaseReleased", ["held"])
 

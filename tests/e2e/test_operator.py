@@ -250,4 +250,6 @@ def test_trial_of_a_tenants_folder_with_a_store_and_its_pause(plane, dashboard, 
             assert (row.split()[1:3], row.split()[-4:]) == (["True", "Paused"], ["1", "1", "0", "0.00"])
             assert [record.watch.used_again for record in home.state("trial").records.values()] == [True]
             assert operator.end(signal.SIGTERM) == 0
-    assert sorted(line["event"] for line in stored_lines(directory_store)) == ["usedAgain", "wouldReap"]
+    events = [line["event"] for line in stored_lines(directory_store)]
+    assert "usage" in events
+    assert sorted(event for event in events if event != "usage") == ["usedAgain", "wouldReap"]
