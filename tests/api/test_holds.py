@@ -39,7 +39,7 @@ def test_a_date_ends_at_the_same_moment_after_kustomize(tmp_path):
 
 @pytest.mark.parametrize("run", ["a" * 48 + "-3f2a9c81d0b4", "a" * 55 + "-3f2a9c81d0b4", "a" * 120])
 @pytest.mark.parametrize("suffix", ["", "*"])
-def test_a_hold_on_the_uncut_name_keeps_the_cluster(run, suffix):
+def test_a_hold_on_a_name_that_the_launcher_shortened_keeps_the_cluster(run, suffix):
     spec = policy(holds=[{"name": f"sf-ray-{run}{suffix}"}])
     assert decide(cluster(run), [finished(run)], spec=spec).reason == "Protected"
 

@@ -36,7 +36,7 @@ FULL = {
         {"overrides": [override(name=f"o{n}", match=FULL, maxAge="9h", warnBefore="1h") for n in range(32)]},
     ],
 )
-def test_both_take(submit, fields):
+def test_model_and_api_server_both_accept(submit, fields):
     raw = raw_spec(**NO_REGISTRY, **fields)
     assert PolicySpec.parse(submit(raw)) == PolicySpec.parse(raw)
 
@@ -67,7 +67,7 @@ def test_both_take(submit, fields):
         (matching(projects=["ml-.*"]), "projects[0]"),
     ],
 )
-def test_both_refuse_with_a_form_that_works(submit, control_plane, fields, advice):
+def test_model_and_api_server_both_refuse_and_show_a_valid_form(submit, control_plane, fields, advice):
     raw = raw_spec(**fields)
     with pytest.raises(PolicyError) as refusal:
         PolicySpec.parse(raw)

@@ -22,7 +22,7 @@ from ray_reaper.api.values.times import parse_clock, parse_until
         ("1ns", 1e-6),
     ],
 )
-def test_durations_are_gos_with_days_and_weeks(text, seconds):
+def test_durations_have_gos_syntax_with_days_and_weeks_added(text, seconds):
     assert parse_duration(text) == timedelta(seconds=seconds)
 
 
@@ -32,7 +32,7 @@ def test_the_parts_of_a_duration_add_up(days, hours, seconds):
 
 
 @given(st.integers(1, 10**9))
-def test_a_formatted_duration_reads_back_a_little_short_at_most(seconds):
+def test_a_formatted_duration_is_rounded_down_only_a_little(seconds):
     duration = timedelta(seconds=seconds)
     assert duration * 0.95 <= parse_duration(format_duration(duration)) <= duration
 

@@ -237,7 +237,7 @@ def test_without_a_registry_the_selector_has_no_defaults():
     assert policy(**NO_REGISTRY, maxAge="1d").selection == Selection({}, "", "", "")
 
 
-def test_regions_are_forgiven_their_case_spaces_and_repeats():
+def test_case_spaces_and_repeats_in_regions_are_ignored():
     assert policy(regions=[" US-East4", "us-central1", "us-east4"]).regions == ("us-east4", "us-central1")
 
 

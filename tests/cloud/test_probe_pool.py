@@ -68,7 +68,7 @@ async def test_a_cluster_that_was_not_asked_is_unclear(pool):
     assert all(isinstance(answer, Unclear) and "was not asked" in answer.cause for answer in left)
 
 
-async def test_only_a_dashboard_that_had_its_whole_time_is_silent(pool):
+async def test_a_dashboard_is_silent_only_after_its_whole_timeout(pool):
     answers = await pool.ask_all(fleet("hung", AT_ONCE), within=10)
     kinds = [type(answer) for answer in answers.values()]
     assert (kinds.count(Silent), kinds.count(Unclear)) == (SLOW_AT_ONCE, AT_ONCE - SLOW_AT_ONCE)
@@ -122,7 +122,7 @@ async def test_one_policys_hung_dashboards_hold_up_no_other_policy(pool):
         await other
 
 
-async def test_a_call_that_is_cancelled_gives_its_lanes_back(pool, dashboards):
+async def test_a_cancelled_call_frees_its_slots(pool, dashboards):
     call = asyncio.create_task(pool.ask_all(fleet("hung", 200)))
     await asyncio.sleep(SLOW_AFTER + 1)
     call.cancel()
@@ -134,7 +134,7 @@ async def test_a_call_that_is_cancelled_gives_its_lanes_back(pool, dashboards):
     assert dashboards.most_open == AT_ONCE + SLOW_AT_ONCE
 
 
-async def test_the_bound_is_for_all_calls_together(pool, dashboards):
+async def test_the_limit_on_concurrency_covers_all_calls_together(pool, dashboards):
     clusters = fleet("quick", AT_ONCE)
     calls = await asyncio.gather(*(pool.ask_all(clusters) for _ in range(3)))
     assert [idle(answers) for answers in calls] == [identities(clusters)] * 3

@@ -59,7 +59,7 @@ async def bigquery_failure(**error):
 
 
 @pytest.mark.parametrize(("reason", "kind", "fix"), REASONS)
-async def test_the_reason_decides_and_not_the_wording(client, vertex, reason, kind, fix):
+async def test_an_error_is_classified_by_its_reason_and_not_its_message(client, vertex, reason, kind, fix):
     message, metadata = "it has not been used or it is disabled", {"consumer": "projects/acme-ml"}
     vertex.fail("list", StatusCode.PERMISSION_DENIED, message, reason=reason, metadata=metadata)
     info = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason, "metadata": metadata}
@@ -130,7 +130,7 @@ async def test_an_api_is_off_only_if_the_error_is_known_to_name_that_project(
     assert await listing(client, "other") == ([], "")
 
 
-async def test_the_quota_projects_api_says_nothing_of_the_project_asked_about(client, vertex):
+async def test_an_api_that_is_off_in_the_quota_project_does_not_skip_the_project_asked_about(client, vertex):
     vertex.hierarchy.disable_api_in_quota_project()
     kind, fix = await failed(listing(client, number=NUMBER))
     assert kind is CloudError and project_number("quota-project") in fix and "quota project" in fix
@@ -139,7 +139,9 @@ async def test_the_quota_projects_api_says_nothing_of_the_project_asked_about(cl
 @pytest.mark.parametrize(
     "metadata", [{}, {"consumer": f"projects/{NUMBER}", "service": "iam.googleapis.com"}]
 )
-async def test_another_api_or_an_unnamed_project_is_not_this_projects_api(client, vertex, metadata):
+async def test_an_error_about_another_api_or_an_unnamed_project_does_not_skip_this_one(
+    client, vertex, metadata
+):
     vertex.fail("list", StatusCode.PERMISSION_DENIED, reason="SERVICE_DISABLED", metadata=metadata)
     assert (await failed(listing(client)))[0] is CloudError
     assert (await failed(listing(client, number=NUMBER)))[0] is CloudError

@@ -200,7 +200,7 @@ def _refusal(status, reason):
         (Reply(200, "<html>Sign in</html>"), "did not answer", True),
     ],
 )
-async def test_errors_are_retried_only_if_they_may_pass(monkeypatch, reply, expected, retried):
+async def test_only_transient_errors_are_retried(monkeypatch, reply, expected, retried):
     monkeypatch.setattr(retry, "pauses", lambda *_: iter([0, 0]))
     requests = []
     with serving(lambda request: requests.append(request) or reply) as url:

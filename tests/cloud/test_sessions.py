@@ -108,7 +108,7 @@ async def test_tasks_and_resources_are_asked_for_only_if_sessions_are_all_the_wo
     assert not {TASKS, RESOURCES} & {request.path for request in ray.requests}
 
 
-async def test_rays_housekeeping_is_no_use(ask, dashboard):
+async def test_rays_own_housekeeping_does_not_count_as_use(ask, dashboard):
     requester = actor("AutoscalingRequester", namespace="AutoscalingRequester")
     purges = [task(end) | {"actor_id": requester["actor_id"]} for end in (ago("1m"), None)]
     ray = dashboard(jobs=[NOTEBOOK], actors=[requester], tasks=[task(ago("5h")), *purges * 6000])
@@ -157,7 +157,7 @@ async def test_an_end_in_the_future_hides_no_real_use(ask, dashboard):
     assert (answer.last_use, answer.future_end) == (ago("1h"), ahead)
 
 
-async def test_an_older_ray_can_tell_only_until_its_list_is_cut(ask, dashboard):
+async def test_a_session_on_an_older_ray_is_busy_once_the_list_of_tasks_is_cut(ask, dashboard):
     ray = dashboard(jobs=[NOTEBOOK], tasks=[task(ago("1h"))])
     ray.tasks_cut_first = True
     assert await ask(ray) == connected("1h", 1)

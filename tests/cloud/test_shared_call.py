@@ -7,8 +7,8 @@ from ray_reaper.cloud.calls.shared import SharedCall
 pytestmark = pytest.mark.looptime
 
 
-@pytest.mark.parametrize(("askers", "calls"), [(30, 1), (70, 2)])
-async def test_askers_that_trickle_in_share_a_fresh_call_but_do_not_put_it_off_for_ever(askers, calls):
+@pytest.mark.parametrize(("callers", "calls"), [(30, 1), (70, 2)])
+async def test_callers_that_arrive_one_by_one_share_a_call_but_cannot_delay_it_for_ever(callers, calls):
     clock = asyncio.get_running_loop().time
 
     async def call():
@@ -24,4 +24,4 @@ async def test_askers_that_trickle_in_share_a_fresh_call_but_do_not_put_it_off_f
         assert arrived < began < arrived + 0.6
         return began
 
-    assert len(set(await asyncio.gather(*(ask(0.0113 * number) for number in range(askers))))) == calls
+    assert len(set(await asyncio.gather(*(ask(0.0113 * number) for number in range(callers))))) == calls

@@ -192,7 +192,7 @@ async def test_an_untrusted_token_service_is_not_taken_for_bad_credentials(
 @pytest.mark.parametrize(
     ("certificate", "expected"), [({"host": "other.invalid"}, "another name"), ({"days": -1}, "out of date")]
 )
-async def test_a_private_ca_lifts_no_other_check(google, ca, monkeypatch, call, certificate, expected):
+async def test_a_private_ca_turns_off_no_other_check(google, ca, monkeypatch, call, certificate, expected):
     monkeypatch.setenv(CA_FILE, str(ca.file))
     async with google(ca, tokens=ca, **certificate) as served:
         with pytest.raises(CloudError, match=rf"TLS to .*{expected}"):

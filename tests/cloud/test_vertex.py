@@ -44,7 +44,7 @@ async def test_a_cluster_is_read_whole(cloud, vertex):
     assert await cloud.get(found) == found
 
 
-async def test_only_a_get_describes_a_cluster_and_it_leaves_out_the_way_in(vertex):
+async def test_only_a_get_returns_a_description_and_it_has_no_access_uris(vertex):
     created = datetime(2026, 12, 1, tzinfo=UTC)
     name = vertex.add("a", labels={"team_name": "ml"}, created=created, started=None, dashboard="somewhere")
     client = VertexClient(GoogleIdentity(), vertex.address)
@@ -64,7 +64,7 @@ async def test_only_a_get_describes_a_cluster_and_it_leaves_out_the_way_in(verte
     }
 
 
-async def test_what_is_unset_or_new_is_not_mistaken_for_something_else(cloud, vertex):
+async def test_unset_fields_and_unknown_enum_values_are_read_as_unknown(cloud, vertex):
     vertex.add("a", created=None, state=99, ray=False)
     (found,) = (await listed(cloud)).resources
     assert (found.create_time, found.state, found.is_ray) == (None, "STATE_99", False)

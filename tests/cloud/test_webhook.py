@@ -46,7 +46,7 @@ async def test_redirect_is_not_followed(webhook):
 
 
 @pytest.mark.parametrize(("status", "tries"), [(404, 1), (429, 3), (503, 3)])
-async def test_only_passing_errors_are_retried_and_no_answer_is_quoted(webhook, status, tries):
+async def test_only_transient_errors_are_retried_and_no_answer_is_quoted(webhook, status, tries):
     webhook.status, webhook.body = status, f"no such hook {webhook.url}"
     failure = str(await post(webhook.url, {}, emulated=True))
     assert str(status) in failure and "s3cret" not in failure

@@ -69,7 +69,7 @@ def test_a_blank_is_refused_on_create_and_on_update_until_it_is_corrected(apply,
         assert spec_of(apply(given)).project == "acme-ml"
 
 
-def test_a_blank_that_could_delete_no_more_is_left_out(apply):
+def test_a_blank_is_ignored_where_that_cannot_cause_more_deletes(apply):
     spec = spec_of(apply({"dryRun": None, "holds": [{"name": "demo", "until": None}]}))
     assert spec.dry_run and spec.holds[0].until is None
 
@@ -90,5 +90,5 @@ def test_commands_refuse_the_policy_as_kubectl_prints_it(apply, command):
 
 
 @pytest.mark.parametrize("annotation", ["null", "{null", '{"spec": null}', '{"spec": [null]}', 7, None])
-def test_a_damaged_annotation_says_nothing_of_the_spec(annotation):
+def test_a_damaged_annotation_is_ignored(annotation):
     assert spec_of({"metadata": {"annotations": {LAST_APPLIED: annotation}}, "spec": SPEC}).max_age

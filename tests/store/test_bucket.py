@@ -59,7 +59,7 @@ def test_times_are_by_the_buckets_clock(bucket_store, storage):
     assert bucket_store.write("a", b"1", T).written < yesterday
 
 
-def test_a_change_of_metadata_is_no_write_and_an_overwrite_is(bucket_store, storage):
+def test_an_overwrite_changes_the_time_written_but_new_metadata_does_not(bucket_store, storage):
     written = bucket_store.write("a", b"1", T).written
     storage.clock_ahead = timedelta(days=1)
     patched = requests.patch(f"{storage.url}/storage/v1/b/acme-ray-reaper/o/team%2Fa", json={}).json()
@@ -79,7 +79,7 @@ def test_a_new_login_is_taken_up_once_the_old_one_has_failed(bucket_store, monke
         assert bucket_store.stat("store.json", T)
 
 
-def test_a_second_write_within_a_second_is_turned_away_for_now(bucket_store, storage):
+def test_a_second_write_within_a_second_is_a_transient_error(bucket_store, storage):
     storage.seconds_between_writes = 3600
     bucket_store.write("a", b"1", T)
     with pytest.raises(TransientError, match="429"):
@@ -94,7 +94,7 @@ def test_every_page_is_read_and_a_folder_from_the_console_is_no_object(bucket_st
     assert [len(each) for each in bucket_store.list_folders("p", ["a", "b"], 100, T).values()] == [2, 3]
 
 
-def test_a_flooded_folder_hides_nothing_of_the_next(bucket_store, storage):
+def test_a_folder_with_very_many_objects_does_not_hide_the_next_folders(bucket_store, storage):
     for name in (*(f"a/{number}" for number in range(1500)), "b/1"):
         storage.put("acme-ray-reaper", f"team/p/{name}", b"")
     found = bucket_store.list_folders("p", ["a", "b"], 10, T)

@@ -29,7 +29,7 @@ def test_a_writer_that_is_stuck_holds_up_another_only_until_its_timeout(director
     assert directory_store.write("a", b"1", T).size == 1
 
 
-def test_what_a_killed_writer_left_is_no_holder(directory_store):
+def test_a_killed_writers_temporary_file_is_not_read_as_a_holder(directory_store):
     put_holder(directory_store, "run")
     Path(directory_store.url, "leases/run/.0123.tmp").write_text('{"vers')
     assert lease_state(directory_store, "run") == "held"
@@ -42,7 +42,7 @@ def test_what_is_not_a_plain_file_is_not_read(directory_store, make):
     assert lease_state(directory_store, "run").cause == Naming("leases/run/odd.json", "unreadable")
 
 
-def test_a_file_dated_past_the_calendar_stops_nothing(directory_store):
+def test_a_file_with_an_impossible_date_is_still_read(directory_store):
     put_holder(directory_store, "run")
     os.utime(Path(directory_store.url, "leases/run/a.json"), (0, 10**12))
     assert lease_state(directory_store, "run") == "held"

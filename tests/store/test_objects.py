@@ -97,12 +97,12 @@ def test_the_formats_of_version_1_are_read():
 
 
 @pytest.mark.parametrize(("field", "value"), [("released", "yes"), ("released", 1), ("ttlSeconds", True)])
-def test_a_holder_of_the_wrong_types_is_not_guessed_at(field, value):
+def test_a_holder_with_fields_of_the_wrong_type_is_damaged(field, value):
     with pytest.raises(DamagedError, match=f"its {field} is wrong"):
         objects.decode_holder(objects.encode(**{"ttlSeconds": 60, "released": True, field: value}), "/store")
 
 
 @pytest.mark.parametrize("version", [2, "1", True, 1.0, None])
-def test_another_version_is_not_guessed_at(version):
+def test_an_object_of_another_version_is_refused(version):
     with pytest.raises(DamagedError, match="version"):
         objects.decode_holder(json.dumps({"version": version, "ttlSeconds": 60, "released": True}), "/store")

@@ -91,7 +91,7 @@ async def test_a_lease_with_too_many_holders_is_unknown(store, monkeypatch):
     assert len(leases["y"]) == 2
 
 
-async def test_a_crowded_lease_gives_way_to_the_others(store, monkeypatch):
+async def test_a_lease_with_many_holders_leaves_time_to_read_the_others(store, monkeypatch):
     monkeypatch.setattr(lookups, "_SECONDS_FOR_ONE_LEASE", 0)
     for lease, holder in (*(("x", number) for number in range(12)), "ya", "yb"):
         put_holder(store, lease, holder)
@@ -155,7 +155,7 @@ async def test_a_holder_written_between_the_listing_and_the_read_is_read_afresh(
     assert evidence.now <= rewritten[0].written
 
 
-async def test_requests_follow_the_clusters_and_not_the_strays_or_the_renewals(bucket_store, storage):
+async def test_unrelated_objects_and_renewals_cost_no_further_requests(bucket_store, storage):
     clusters = [cluster(f"ray-{number}", f"run-{number}") for number in range(200)]
     keep = put_keep(bucket_store, clusters[-1])
     reader, holder = StoreReader(bucket_store), objects.encode_holder(TEN_MINUTES, released=False)
@@ -207,7 +207,7 @@ async def test_no_keep_is_lost_at_the_edge_of_a_page_or_beyond_the_last(bucket_s
 
 
 @pytest.mark.parametrize("action", ["stat", "list", "read"])
-async def test_an_outage_is_the_whole_stores_and_is_not_remembered(bucket_store, storage, action):
+async def test_an_outage_fails_the_whole_reading_and_is_not_cached(bucket_store, storage, action):
     put_holder(bucket_store, "run")
     reader = StoreReader(bucket_store)
     storage.fail(action=action, prefix="team/pause" if action == "stat" else "team/leases")

@@ -17,7 +17,7 @@ from ray_reaper.sweep.endpoints import Endpoints
         ("~/store", os.path.expanduser("~/store")),
     ],
 )
-def test_a_url_has_one_form(given, url):
+def test_a_url_is_normalised(given, url):
     assert store_url(given) == url
 
 

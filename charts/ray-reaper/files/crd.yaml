@@ -442,7 +442,7 @@ spec:
                 nullable: true
                 type: boolean
               minAge:
-                description: 'The age floor: only proof that its launcher is done reaps a younger cluster.'
+                description: A younger cluster is reaped only on proof that its launcher is done.
                 default: 30m
                 maxLength: 64
                 nullable: true
@@ -462,7 +462,7 @@ spec:
                   rule: 'type(self) == int ? self != 0 : self.trim().matches("[1-9]")'
                 nullable: true
               idleTTL:
-                description: Reap after this long with no work on Ray, even if the header still says live; or never.
+                description: Reap after this long with no work on Ray, even if its run is still live; or never.
                 maxLength: 64
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
@@ -545,7 +545,7 @@ spec:
                       - message: 'not a name: write one such as big-gpus'
                         rule: size(self.trim()) <= 63 && self.trim().matches("^[A-Za-z0-9][A-Za-z0-9._-]*$")
                     match:
-                      description: Which clusters it is for. All that is given must hold.
+                      description: Which clusters it is for. Every given field must match.
                       allOf:
                       - anyOf:
                         - properties:
@@ -1088,7 +1088,7 @@ spec:
                 nullable: true
                 type: array
               limits:
-                description: Brakes on one sweep.
+                description: Limits on one sweep's deletes.
                 allOf:
                 - anyOf:
                   - properties:
@@ -1130,8 +1130,8 @@ spec:
                     nullable: true
                     type: integer
                   maxNoHeader:
-                    description: 'More headerless clusters than this means a wrong or damaged registry: none of
-                      them is reaped.'
+                    description: If more clusters than this have no row in the registry, it may be wrong, so none
+                      of them is reaped.
                     default: 5
                     maximum: 1000000
                     minimum: 0
@@ -1155,7 +1155,7 @@ spec:
                         or auto..16'
                       rule: 'type(self) == int ? self >= 1 && self < 1000000000 : self.trim().matches("^(auto|[1-9][0-9]{0,8})([.][.][1-9][0-9]{0,8})?$")'
               windows:
-                description: 'Deletes start only inside one. Default: always.'
+                description: 'The times in which deletes may start. Default: always.'
                 items:
                   allOf:
                   - anyOf:
@@ -1350,7 +1350,7 @@ spec:
             type: object
             properties:
               observedGeneration:
-                description: The generation that this status speaks of.
+                description: The generation that this status describes.
                 type: integer
               mode:
                 description: 'The first that applies: Suspended, Paused, DryRun, Enforce.'
@@ -1374,16 +1374,16 @@ spec:
                     description: Selected Ray clusters.
                     type: integer
                   reapable:
-                    description: Those with the verdict Reap.
+                    description: Clusters with the verdict Reap.
                     type: integer
                   kept:
-                    description: Those with the verdict Keep.
+                    description: Clusters with the verdict Keep.
                     type: integer
                   unmanaged:
                     description: Ray clusters that the selector leaves out.
                     type: integer
                   unjudged:
-                    description: Those kept only because something could not be read.
+                    description: Clusters kept only because something could not be read.
                     type: integer
                   stillBilling:
                     description: Clusters whose delete failed or timed out.
@@ -1392,7 +1392,7 @@ spec:
                     description: Projects in the policy's scope.
                     type: integer
                   locations:
-                    description: Those projects times the regions.
+                    description: Pairs of a project and a region.
                     type: integer
                   skipped:
                     description: Locations where the API is off, or whose region the project may not use.
@@ -1408,20 +1408,20 @@ spec:
                     description: Clusters that are idle or connected, whatever their verdict.
                     type: integer
                   unusedPerHour:
-                    description: US dollars for those, counted likewise.
+                    description: 'US dollars, estimated: all unused clusters.'
                     type: string
                   nextReapAt:
                     description: The earliest reapAt of any cluster.
                     format: date-time
                     type: string
                   nextReapCount:
-                    description: Those due within one interval of that.
+                    description: Clusters due within an interval of nextReapAt.
                     type: integer
                   plan:
                     description: The plan in one line.
                     type: string
               plan:
-                description: Still billing, then Reap, then Keep.
+                description: 'The clusters: first those still billing, then Reap, then Keep.'
                 items:
                   required:
                   - name
@@ -1461,7 +1461,7 @@ spec:
                       description: US dollars, estimated; absent if unknown.
                       type: string
                     costBasis:
-                      description: 'Why that is no list price: minimum, estimated, policy or otherRegion.'
+                      description: 'Why hourlyCost is no list price: minimum, estimated, policy or otherRegion.'
                       type: string
                     activity:
                       description: busy, connected, idle or unknown.
@@ -1495,7 +1495,7 @@ spec:
                   type: string
                 type: array
               recentDeletes:
-                description: The last entries that have an outcome.
+                description: The latest deletes, with their outcomes.
                 items:
                   required:
                   - name
@@ -1535,7 +1535,7 @@ spec:
                       description: US dollars, estimated; absent if unknown.
                       type: string
                     costBasis:
-                      description: 'Why that is no list price: minimum, estimated, policy or otherRegion.'
+                      description: 'Why hourlyCost is no list price: minimum, estimated, policy or otherRegion.'
                       type: string
                     activity:
                       description: busy, connected, idle or unknown.
@@ -1574,7 +1574,7 @@ spec:
                     description: Clusters that reached the verdict Reap, each once.
                     type: integer
                   usedAgain:
-                    description: Those of them that then showed work, a live run or a renewed lease.
+                    description: Of wouldHaveReaped, those that then showed work, a live run or a renewed lease.
                     type: integer
                   usedAgainClusters:
                     description: The last 20 that were used again.
@@ -1617,7 +1617,7 @@ spec:
                           description: US dollars, estimated; absent if unknown.
                           type: string
                         costBasis:
-                          description: 'Why that is no list price: minimum, estimated, policy or otherRegion.'
+                          description: 'Why hourlyCost is no list price: minimum, estimated, policy or otherRegion.'
                           type: string
                         activity:
                           description: busy, connected, idle or unknown.
@@ -1643,7 +1643,7 @@ spec:
                     maxItems: 20
                     type: array
                   unobserved:
-                    description: Those of them whose Ray never answered.
+                    description: Of wouldHaveReaped, those whose Ray never answered.
                     type: integer
                   avoidableDollars:
                     description: US dollars that those not used again have billed since, estimated.
@@ -1652,7 +1652,7 @@ spec:
                     description: Those not used again whose price is unknown.
                     type: integer
                   uncounted:
-                    description: Left out at the last sweep, because the policy cannot remember so many.
+                    description: Clusters left out at the last sweep, because the policy cannot remember so many.
                     type: integer
               quota:
                 description: The use of spec.quota.
@@ -1686,7 +1686,7 @@ spec:
                       type: integer
                 type: array
               conditions:
-                description: Ready, and what stands in its way.
+                description: Ready, and the conditions that explain it.
                 items:
                   required:
                   - type
@@ -1713,7 +1713,7 @@ spec:
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation that it speaks of.
+                      description: The spec's generation when it was set.
                       type: integer
                     lastTransitionTime:
                       description: When its status last changed.
@@ -1727,7 +1727,7 @@ spec:
                 description: The operator's store, which commands then use too.
                 type: string
               holds:
-                description: While the policy is stalled, the holds that bind all the same.
+                description: While the policy is stalled, the holds that still apply.
                 items:
                   required:
                   - project

@@ -46,7 +46,7 @@ def build_crds() -> list[Schema]:
 
 def _policy_crd() -> Schema:
     status = _without_constraints(schema_of(PolicyStatus))
-    # kstatus takes -1 to mean "not looked at yet", so a rollout waits for the first sweep.
+    # Flux's and other health checks (kstatus) take -1 as "not reconciled yet", and wait for the first sweep.
     status["default"] = {"observedGeneration": -1}
     root = {
         "description": "Finds orphaned Ray clusters on Vertex AI and, once dryRun is off, deletes them.",

@@ -31,18 +31,18 @@ class Hold(Section):
 
     @classmethod
     def salvage(cls, raw: object) -> Self:
-        """Return the legible part of a hold in an invalid policy. Raise PolicyError if its name is illegible.
+        """Return the valid fields of a hold in an invalid policy. Raise PolicyError if its name is invalid.
 
-        A field that cannot be read is left out, so that a typing error holds more and never less.
+        A field that cannot be read is left out, so that a typing error protects more, never less.
         """
         if not isinstance(raw, dict):
             return cls.parse(raw)
-        legible = {"name": raw.get("name")}
+        valid = {"name": raw.get("name")}
         for key in raw.keys() & {field.alias for field in cls.model_fields.values()}:
             with suppress(PolicyError):
-                cls.parse(legible | {key: raw[key]})
-                legible[key] = raw[key]
-        return cls.parse(legible)
+                cls.parse(valid | {key: raw[key]})
+                valid[key] = raw[key]
+        return cls.parse(valid)
 
     @property
     def region(self) -> str | None:

@@ -41,7 +41,7 @@ class Match(Section):
 
 class Override(Section):
     name: fields.OverrideName = Field(description="What plans and `why` call it.")
-    match: Match = Field(description="Which clusters it is for. All that is given must hold.")
+    match: Match = Field(description="Which clusters it is for. Every given field must match.")
     idle_ttl: fields.ListedTTL | None = Field(None, alias="idleTTL", description="In place of the policy's.")
     connected_idle_ttl: fields.ListedTTL | None = Field(
         None, alias="connectedIdleTTL", description="In place of the policy's."

@@ -41,8 +41,8 @@ class Limits(Section):
         5,
         ge=0,
         le=1_000_000,
-        description="More headerless clusters than this means a wrong or damaged registry: "
-        "none of them is reaped.",
+        description="If more clusters than this have no row in the registry, it may be wrong, "
+        "so none of them is reaped.",
     )
     max_lapsed: StrictInt = Field(
         5,
@@ -180,7 +180,7 @@ class PolicySpec(Section):
         ]
     }
     may_be_null = ("dryRun", "connectedIdleTTL", "maxAge", "deleteTimeout", "prices", "quota")
-    obeys_labels: ClassVar[bool] = True  # with which an owner sets a cluster's lifetime
+    obeys_labels: ClassVar[bool] = True  # whether ray-reaper-idle-ttl and ray-reaper-max-age apply
 
     project: places.Project | None = Field(
         None, description="The Google Cloud project's id or number. Set this or scope."
@@ -200,7 +200,7 @@ class PolicySpec(Section):
     )
     suspend: StrictBool = Field(False, description="Make no sweep at all. The holds still protect.")
     min_age: fields.Duration = _as_written(
-        "30m", description="The age floor: only proof that its launcher is done reaps a younger cluster."
+        "30m", description="A younger cluster is reaped only on proof that its launcher is done."
     )
     max_ttl: fields.PositiveDuration | None = Field(
         None,
@@ -211,7 +211,7 @@ class PolicySpec(Section):
     idle_ttl: fields.TTL | None = Field(
         None,
         alias="idleTTL",
-        description="Reap after this long with no work on Ray, even if the header still says live; or never.",
+        description="Reap after this long with no work on Ray, even if its run is still live; or never.",
     )
     connected_idle_ttl: fields.TTL | None = Field(
         None,
@@ -247,9 +247,12 @@ class PolicySpec(Section):
     )
     selector: Selector | None = Field(None, description="Which Ray clusters this policy manages.")
     holds: tuple[Hold, ...] = Field((), max_length=100, description="Clusters that no policy may delete.")
-    limits: Limits = _as_written({}, description="Brakes on one sweep.")
+    limits: Limits = _as_written({}, description="Limits on one sweep's deletes.")
     windows: tuple[Window, ...] | None = Field(
-        None, min_length=1, max_length=32, description="Deletes start only inside one. Default: always."
+        None,
+        min_length=1,
+        max_length=32,
+        description="The times in which deletes may start. Default: always.",
     )
     notify: Notify | None = Field(None, description="Post to a webhook when a sweep changes something.")
     prices: dict[fields.PricedType, fields.Price] | None = Field(

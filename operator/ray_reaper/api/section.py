@@ -11,7 +11,7 @@ from ray_reaper.api.values.text import one_line, quoted
 
 _MOST_PROBLEMS = 10
 BLANK = "is blank, as an unset template variable leaves it: give it a value, or remove the field"
-_NULL = object()  # a null that was written, as against a default of None
+_NULL = object()  # marks a null that the user wrote, as opposed to a default of None
 
 
 class PolicyError(ValueError):
@@ -23,7 +23,7 @@ class PolicyError(ValueError):
 
 
 def _extend_schema(schema: dict[str, Any], section: type["Section"]) -> None:
-    # Pruning would turn a misspelt `holds` into no holds. Kept, it reaches the model, which refuses it.
+    # The API server would silently drop a misspelt `holds`. Keep unknown fields, so the model refuses them.
     schema["x-kubernetes-preserve-unknown-fields"] = True
     schema.update(section.schema_extra)
     for name in section.never_null():

@@ -1,4 +1,4 @@
-"""A RayReapPolicy's status, and the words that plans are written in."""
+"""A RayReapPolicy's status, and the verdicts, reasons and outcomes that plans use."""
 
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -63,7 +63,7 @@ Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 
 
 class StatusPart(BaseModel):
-    """Part of a status. Unknown keys are passed over, so that a rollback can read a later version's."""
+    """Part of a status. Unknown keys are ignored, so that an older version can read a newer status."""
 
     model_config = ConfigDict(
         alias_generator=to_camel, defer_build=True, frozen=True, populate_by_name=True, extra="ignore"
@@ -84,7 +84,8 @@ class Entry(StatusPart):
     message: str = Field(description="The reason, for a person.")
     hourly_cost: str | None = Field(default=None, description="US dollars, estimated; absent if unknown.")
     cost_basis: str | None = Field(
-        default=None, description="Why that is no list price: minimum, estimated, policy or otherRegion."
+        default=None,
+        description="Why hourlyCost is no list price: minimum, estimated, policy or otherRegion.",
     )
     activity: str | None = Field(default=None, description="busy, connected, idle or unknown.")
     last_used: Time | None = Field(default=None, description="Its last sign of life.")
@@ -102,13 +103,13 @@ class Entry(StatusPart):
 
 class Summary(StatusPart):
     clusters: int = Field(default=0, description="Selected Ray clusters.")
-    reapable: int = Field(default=0, description="Those with the verdict Reap.")
-    kept: int = Field(default=0, description="Those with the verdict Keep.")
+    reapable: int = Field(default=0, description="Clusters with the verdict Reap.")
+    kept: int = Field(default=0, description="Clusters with the verdict Keep.")
     unmanaged: int = Field(default=0, description="Ray clusters that the selector leaves out.")
-    unjudged: int = Field(default=0, description="Those kept only because something could not be read.")
+    unjudged: int = Field(default=0, description="Clusters kept only because something could not be read.")
     still_billing: int = Field(default=0, description="Clusters whose delete failed or timed out.")
     projects: int | None = Field(default=None, description="Projects in the policy's scope.")
-    locations: int | None = Field(default=None, description="Those projects times the regions.")
+    locations: int | None = Field(default=None, description="Pairs of a project and a region.")
     skipped: int | None = Field(
         default=None, description="Locations where the API is off, or whose region the project may not use."
     )
@@ -119,9 +120,13 @@ class Summary(StatusPart):
         "Clusters of unknown price are left out; absent if that is all of them.",
     )
     unused: int = Field(default=0, description="Clusters that are idle or connected, whatever their verdict.")
-    unused_per_hour: str | None = Field(default=None, description="US dollars for those, counted likewise.")
+    unused_per_hour: str | None = Field(
+        default=None, description="US dollars, estimated: all unused clusters."
+    )
     next_reap_at: Time | None = Field(default=None, description="The earliest reapAt of any cluster.")
-    next_reap_count: int | None = Field(default=None, description="Those due within one interval of that.")
+    next_reap_count: int | None = Field(
+        default=None, description="Clusters due within an interval of nextReapAt."
+    )
     plan: str = Field(default="", description="The plan in one line.")
 
 
@@ -130,7 +135,7 @@ class Condition(StatusPart):
     status: Literal["True", "False", "Unknown"] = Field(description="Whether it holds.")
     reason: str = Field(max_length=1024, description="Why, in one word.")
     message: str = Field(max_length=32768, description="Why, for a person.")
-    observed_generation: int = Field(description="The generation that it speaks of.")
+    observed_generation: int = Field(description="The spec's generation when it was set.")
     last_transition_time: Time = Field(description="When its status last changed.")
 
 
@@ -157,26 +162,27 @@ class Trial(StatusPart):
         default=0, description="Clusters that reached the verdict Reap, each once."
     )
     used_again: int = Field(
-        default=0, description="Those of them that then showed work, a live run or a renewed lease."
+        default=0,
+        description="Of wouldHaveReaped, those that then showed work, a live run or a renewed lease.",
     )
     used_again_clusters: list[Entry] = Field(
         default_factory=list, max_length=20, description="The last 20 that were used again."
     )
-    unobserved: int = Field(default=0, description="Those of them whose Ray never answered.")
+    unobserved: int = Field(default=0, description="Of wouldHaveReaped, those whose Ray never answered.")
     avoidable_dollars: str = Field(
         default="0.00", description="US dollars that those not used again have billed since, estimated."
     )
     unpriced: int | None = Field(default=None, description="Those not used again whose price is unknown.")
     uncounted: int | None = Field(
         default=None,
-        description="Left out at the last sweep, because the policy cannot remember so many.",
+        description="Clusters left out at the last sweep, because the policy cannot remember so many.",
     )
 
 
 class PolicyStatus(StatusPart):
     """What the last sweep found and did."""
 
-    observed_generation: int = Field(default=-1, description="The generation that this status speaks of.")
+    observed_generation: int = Field(default=-1, description="The generation that this status describes.")
     mode: Mode | None = Field(
         default=None, description="The first that applies: Suspended, Paused, DryRun, Enforce."
     )
@@ -187,23 +193,25 @@ class PolicyStatus(StatusPart):
     )
     summary: Summary | None = Field(default=None, description="The plan in numbers.")
     plan: list[Entry] = Field(
-        default_factory=list, max_length=200, description="Still billing, then Reap, then Keep."
+        default_factory=list,
+        max_length=200,
+        description="The clusters: first those still billing, then Reap, then Keep.",
     )
     plan_omitted: int | None = Field(default=None, description="Entries for which plan had no room.")
     unmatched_holds: list[str] | None = Field(default=None, description="The holds that cover no cluster.")
     recent_deletes: list[Entry] = Field(
-        default_factory=list, max_length=20, description="The last entries that have an outcome."
+        default_factory=list, max_length=20, description="The latest deletes, with their outcomes."
     )
     trial: Trial | None = Field(default=None, description="What enforcing would have done, in a dry run.")
     quota: list[QuotaUse] | None = Field(default=None, description="The use of spec.quota.")
     conditions: list[Condition] = Field(
         default_factory=list,
-        description="Ready, and what stands in its way.",
+        description="Ready, and the conditions that explain it.",
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
     store: str | None = Field(default=None, description="The operator's store, which commands then use too.")
     holds: list[StoredHold] | None = Field(
-        default=None, description="While the policy is stalled, the holds that bind all the same."
+        default=None, description="While the policy is stalled, the holds that still apply."
     )
     # It must stay in the CRD, or the API server would drop it before it has been migrated.
     memory: dict[str, Any] | None = Field(

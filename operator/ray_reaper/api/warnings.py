@@ -41,7 +41,7 @@ def _covers(wide: Match, narrow: Match) -> bool:
 def _globs_cover(wide: Sequence[str] | None, narrow: Sequence[str] | None) -> bool:
     if wide is None or narrow is None:
         return wide is None
-    # Only a * stands for all that another glob's wildcard does.
+    # A ? or [...] could match the other glob's * as a character, but would not cover all that it matches.
     return all(
         any(each == glob or (fnmatchcase(each, glob) and not {"?", "["} & set(glob)) for glob in wide)
         for each in narrow

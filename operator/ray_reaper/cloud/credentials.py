@@ -35,9 +35,9 @@ class GoogleIdentity:
             return self._credentials
 
     def quota_project(self) -> str:
-        """Return the project whose quota every call uses, or "" if each uses that of the one it asks about.
+        """Return the credentials' quota project.
 
-        It is "" too until the first call has looked the credentials up.
+        It is "" if each call counts against the project that it asks about, and before the first call.
         """
         if self._credentials is None:
             return ""
@@ -54,7 +54,7 @@ class GoogleIdentity:
 
 
 def default_credentials() -> Credentials:
-    """Look them up, which blocks."""
+    """Look up Application Default Credentials. This blocks."""
     try:
         credentials: Credentials = google.auth.default(scopes=_SCOPES, request=token_request())[0]
     except google.auth.exceptions.GoogleAuthError as error:
@@ -75,8 +75,8 @@ def token_request() -> Request:
 
 
 def auth_error(error: google.auth.exceptions.GoogleAuthError) -> CloudError:
-    passing = isinstance(error, google.auth.exceptions.TransportError) or error.retryable
-    return tls_error(error, "Google's token service") or (TransientError if passing else CloudError)(
+    transient = isinstance(error, google.auth.exceptions.TransportError) or error.retryable
+    return tls_error(error, "Google's token service") or (TransientError if transient else CloudError)(
         f"could not get a Google token: {error}", token_fix(str(error))
     )
 
@@ -95,10 +95,10 @@ def _trusting(session: _S) -> _S:
 
 
 class _PrivateCAAdapter(HTTPAdapter):
-    """Adds roots. `Session.verify` would replace the usual ones, and yields to REQUESTS_CA_BUNDLE."""
+    """Adds the private CA. `Session.verify` would drop the usual CAs, and REQUESTS_CA_BUNDLE overrides it."""
 
     def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
-        # Not the shared context, because urllib3 changes it. Not in __init__, which a copy does not run.
+        # urllib3 changes the context, so it cannot be shared. It is made here since copies skip __init__.
         self._context = new_context(private_roots())
         super().init_poolmanager(*args, ssl_context=self._context, **kwargs)
 

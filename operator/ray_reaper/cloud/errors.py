@@ -1,4 +1,4 @@
-"""The one error that the adapters raise, typed by what to do about it."""
+"""The errors that the adapters raise. The subclass tells the caller what to do about it."""
 
 from ray_reaper.api.values.text import one_line
 from ray_reaper.core.evidence.failure import Failure
@@ -15,7 +15,7 @@ class CloudError(Exception):
 
 
 class TransientError(CloudError):
-    """The service turned the call away for now."""
+    """The call failed for now, and may succeed if it is retried."""
 
 
 class UnansweredError(TransientError):
@@ -31,11 +31,11 @@ class DeniedError(CloudError):
 
 
 class BillingDisabledError(DeniedError):
-    """Billing is off in the very project that was asked about, and not just in the quota project."""
+    """Billing is off in the project that was asked about, as opposed to the credentials' quota project."""
 
 
 class ApiDisabledError(CloudError):
-    """The API is off in the very project that was asked about, and not just in the quota project."""
+    """The API is off in the project that was asked about, as opposed to the credentials' quota project."""
 
 
 class LocationForbiddenError(CloudError):

@@ -17,10 +17,10 @@ from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.scope.projects import Folder, Project, is_whole
 
 _T = TypeVar("_T")
-_Line = tuple[str, ...]  # a folder and its ancestors, nearest first
+_Ancestry = tuple[str, ...]  # a folder and its ancestors, nearest first
 
 FOUND_FOR = 900.0
-_FAILURE_STANDS_FOR = 60.0
+_FAILURE_CACHED_FOR = 60.0
 _CALLS_A_MINUTE = 300  # half of Google's quota
 _MOST_FOUND = 20_000  # projects and folders beneath one, before any label or exclusion
 _MOST_PAGES = 1000
@@ -42,7 +42,7 @@ class ProjectsApi(Protocol):
 
 @dataclass(slots=True)
 class Subtree:
-    """What is beneath a folder or an organization. Where a listing failed, it has what was there before."""
+    """What is beneath a folder or an organization. A failed listing contributes its last result."""
 
     projects: dict[str, Project] = field(default_factory=dict)  # by number
     folders: set[str] = field(default_factory=set)  # with those that were seen but not entered
@@ -57,7 +57,7 @@ class _Answer(Generic[_T]):
 
 
 class _Answers(Generic[_T]):
-    """One call's answer for each project or folder. It serves for 15 minutes, and a failure for one."""
+    """Caches a call's answer for each project or folder for 15 minutes, or its failure for one minute."""
 
     def __init__(self, read: Callable[[str], Awaitable[_T]]) -> None:
         self.latest: dict[str, _Answer[_T]] = {}
@@ -66,7 +66,7 @@ class _Answers(Generic[_T]):
 
     async def get(self, name: str, since: float = -math.inf) -> _Answer[_T]:
         now, last = asyncio.get_running_loop().time(), self.latest.get(name)
-        oldest = max(since, now - (_FAILURE_STANDS_FOR if last and last.failure else FOUND_FOR))
+        oldest = max(since, now - (_FAILURE_CACHED_FOR if last and last.failure else FOUND_FOR))
         if last and last.asked_at >= oldest:
             return last
         return await self._calls.setdefault(name, SharedCall(partial(self._ask, name))).answer(oldest)
@@ -95,15 +95,15 @@ class ProjectFinder:
         self._looks: dict[str, SharedCall[Project]] = {}
 
     async def beneath(self, container: str, since: float, excluded: Collection[str] = ()) -> Subtree:
-        """Return what listings begun after `since` found, entering no excluded folder nor Apps Script's."""
+        """Use only listings that began after `since`. Excluded folders and Apps Script's are skipped."""
         found = Subtree()
 
-        async def visit(line: _Line) -> list[str]:
-            projects = await self._children(self._projects_in, line, since, found)
-            found.projects |= {each.number: replace(each, ancestors=line) for each in projects}
-            folders = await self._children(self._folders_in, line, since, found)
+        async def visit(ancestry: _Ancestry) -> list[str]:
+            projects = await self._children(self._projects_in, ancestry, since, found)
+            found.projects |= {each.number: replace(each, ancestors=ancestry) for each in projects}
+            folders = await self._children(self._folders_in, ancestry, since, found)
             found.folders.update(folder.name for folder in folders)
-            passed_over = _APPS_SCRIPT_FOLDER if line[0].startswith("organizations/") else None
+            passed_over = _APPS_SCRIPT_FOLDER if ancestry[0].startswith("organizations/") else None
             return [name for name, title in folders if name not in excluded and title != passed_over]
 
         if container not in excluded:
@@ -111,11 +111,11 @@ class ProjectFinder:
         return found
 
     async def folders_beneath(self, container: str) -> Subtree:
-        """Return every folder, with none passed over, and no project."""
+        """Return every folder beneath it, with none skipped. Projects are not listed."""
         found = Subtree()
 
-        async def visit(line: _Line) -> list[str]:
-            names = [each.name for each in await self._children(self._folders_in, line, -math.inf, found)]
+        async def visit(ancestry: _Ancestry) -> list[str]:
+            names = [each.name for each in await self._children(self._folders_in, ancestry, -math.inf, found)]
             found.folders.update(names)
             return names
 
@@ -123,22 +123,22 @@ class ProjectFinder:
         return found
 
     async def known(self, name: str) -> Project | Failure:
-        """Return a project and its parent, as read in the last 15 minutes or else as last read."""
+        """Return a project and its parent from the cache. If a refresh fails, the old answer is used."""
         answer = await self._projects.get(name)
         known = answer.value or answer.failure
         assert known
         return known
 
-    async def extended(self, line: _Line) -> _Line:
-        """Return a line of ancestors, continued as far up as it can be read."""
-        while not is_whole(line) and len(line) < _DEEPEST:
-            if not (parent := (await self._parents.get(line[-1])).value):
+    async def extended(self, ancestry: _Ancestry) -> _Ancestry:
+        """Return the ancestry with further ancestors added, as far up as they can be read."""
+        while not is_whole(ancestry) and len(ancestry) < _DEEPEST:
+            if not (parent := (await self._parents.get(ancestry[-1])).value):
                 break
-            line += (parent,)
-        return line
+            ancestry += (parent,)
+        return ancestry
 
     async def afresh(self, name: str) -> Project | Failure:
-        """Read a project's labels, and its ancestors as far up as we may see them."""
+        """Read a project's labels without the cache, and its ancestors as far up as we may see them."""
         try:
             return await self._looks.setdefault(name, SharedCall(partial(self._look, name))).fresh_answer()
         except CloudError as error:
@@ -150,40 +150,40 @@ class ProjectFinder:
 
     async def _look(self, name: str) -> Project:
         project = await self._call(partial(self._api.get_project, name), Purpose.LOOK)
-        line = list(project.ancestors or ())
+        ancestry = list(project.ancestors or ())
         with suppress(DeniedError):  # our rights may end at the scope's folder
-            while line and line[-1].startswith("folders/") and len(line) < _DEEPEST:
-                line.append(await self._call(partial(self._api.get_parent, line[-1]), Purpose.LOOK))
-        project = replace(project, ancestors=tuple(line))
+            while ancestry and ancestry[-1].startswith("folders/") and len(ancestry) < _DEEPEST:
+                ancestry.append(await self._call(partial(self._api.get_parent, ancestry[-1]), Purpose.LOOK))
+        project = replace(project, ancestors=tuple(ancestry))
         self._note_moves(project)
         return project
 
     def _note_moves(self, project: Project) -> None:
-        """Or a project that has moved would be planned, and spared, at every sweep until the next listing."""
-        line = project.ancestors or ()
+        """Update the cached listings. Otherwise every sweep would plan to delete in a moved project."""
+        ancestry = project.ancestors or ()
         for parent, listing in self._projects_in.latest.items():
             if listing.value is not None:
                 listing.value.pop(project.number, None)
-                if (parent,) == line[:1] and project.active:
+                if (parent,) == ancestry[:1] and project.active:
                     listing.value[project.number] = project
-        for folder, above in pairwise(line):
+        for folder, above in pairwise(ancestry):
             for parent, folders in self._folders_in.latest.items():
                 if folders.value and parent != above:
                     folders.value.pop(folder, None)
 
     async def _children(
-        self, listings: _Answers[dict[str, _T]], line: _Line, since: float, found: Subtree
+        self, listings: _Answers[dict[str, _T]], ancestry: _Ancestry, since: float, found: Subtree
     ) -> list[_T]:
         """One folder that cannot be listed is reported, and does not hide the others."""
         failure: Failure | None
-        if len(found.projects) + len(found.folders) > _MOST_FOUND or len(line) > _DEEPEST:
+        if len(found.projects) + len(found.folders) > _MOST_FOUND or len(ancestry) > _DEEPEST:
             children = None
             failure = Failure(f"it has over {_MOST_FOUND:,} projects and folders", "name smaller folders")
         else:
-            answer = await listings.get(line[0], since)
+            answer = await listings.get(ancestry[0], since)
             children, failure = answer.value, answer.failure
         if failure and not found.failure:
-            found.failure = Failure(f"{line[0]}: {failure.cause}", failure.fix)
+            found.failure = Failure(f"{ancestry[0]}: {failure.cause}", failure.fix)
         return list(children.values()) if children else []
 
     async def _list_projects(self, parent: str) -> dict[str, Project]:
@@ -206,6 +206,6 @@ class ProjectFinder:
         return paced(call, partial(self._limit.turn, purpose))
 
 
-async def _walk(line: _Line, visit: Callable[[_Line], Awaitable[list[str]]]) -> None:
-    """Visit a folder, and then side by side each of those that `visit` returns."""
-    await asyncio.gather(*(_walk((folder, *line), visit) for folder in await visit(line)))
+async def _walk(ancestry: _Ancestry, visit: Callable[[_Ancestry], Awaitable[list[str]]]) -> None:
+    """Visit a folder, and then concurrently each of those that `visit` returns."""
+    await asyncio.gather(*(_walk((folder, *ancestry), visit) for folder in await visit(ancestry)))

@@ -1,4 +1,4 @@
-"""Resource Manager's projects and folders, one call at a time. Pacing, retries and walks are the caller's."""
+"""Resource Manager's projects and folders, one call at a time. The caller paces and retries."""
 
 from collections.abc import Collection
 from typing import Any, TypeVar
@@ -20,6 +20,11 @@ _API = GrpcApi(
     check_path=CHECK_PATH,
     unserved=CloudError,
 )
+_CLIENT_OF: dict[str, Any] = {
+    "projects": v3.ProjectsAsyncClient,
+    "folders": v3.FoldersAsyncClient,
+    "organizations": v3.OrganizationsAsyncClient,
+}
 _PAGE_SIZE = 1000  # The API may give fewer. Every page counts against its quota.
 
 
@@ -61,14 +66,7 @@ class ProjectsClient:
 
     async def test_permissions(self, resource: str, permissions: Collection[str], timeout: float) -> set[str]:
         """Return those of the permissions that we have on a project, a folder or an organisation."""
-        client: v3.ProjectsAsyncClient | v3.FoldersAsyncClient | v3.OrganizationsAsyncClient
-        match resource.partition("/")[0]:
-            case "folders":
-                client = await self._client(v3.FoldersAsyncClient)
-            case "organizations":
-                client = await self._client(v3.OrganizationsAsyncClient)
-            case _:
-                client = await self._client(v3.ProjectsAsyncClient)
+        client = await self._client(_CLIENT_OF[resource.partition("/")[0]])
         request = {"resource": resource, "permissions": sorted(permissions)}
         call = client.test_iam_permissions(request, retry=None, timeout=timeout)
         return set((await _API.answer(call, f"check that {resource} exists")).permissions)
@@ -87,7 +85,7 @@ class ProjectsClient:
 
 
 def _grant(permission: str, resource: str) -> str:
-    # Google answers for what does not exist just as for what we may not see.
+    # Google gives the same error for a resource that does not exist as for one that we may not see.
     return (
         f"check that {resource} exists, and grant resourcemanager.{permission} on it (roles/browser has it)"
     )

@@ -22,7 +22,7 @@ SIGN_IN = (
     "or bind the service account with Workload Identity"
 )
 
-# A person's calls count against it until they choose a quota project. Nobody but Google can change it.
+# gcloud's shared project. A person's calls count against it until they choose a quota project.
 GCLOUD_PROJECT = "764086051850"
 _SET_QUOTA_PROJECT = (
     "your credentials have no quota project, so they use gcloud's shared one: run "
@@ -74,7 +74,7 @@ _PHRASES = {
     "SERVICE_DISABLED": re.compile(r"(?:API|or it) is disabled"),
 }
 _NAMES_GCLOUD = re.compile(rf"project\S* ?{GCLOUD_PROJECT}\b")
-# These come as 403 too, and no grant would mend them.
+# An exceeded quota or limit is also a 403, but no IAM grant would fix it.
 _LIMIT = re.compile(r"(?i)exceeded|TooLarge")
 
 
@@ -83,7 +83,7 @@ def refusal(
 ) -> CloudError | None:
     """Return the error if Google refused us, or None if the call failed in some other way.
 
-    `grant` is the fix if IAM refused. `project` holds the id and the number of the one asked about.
+    `grant` is the fix if IAM refused. `project` is the id and number of the project asked about.
     """
     reason, metadata = _reason_of(error)
     consumer = one_line(metadata.get("consumer", "").removeprefix("projects/"), 100)
@@ -105,7 +105,7 @@ def refusal(
 
 
 def token_fix(text: str) -> str:
-    """Return the fix for a token that could not be had. google-auth gives Google's answer only as text."""
+    """Return the fix for a failure to get a token. google-auth gives Google's answer only as text."""
     if "SERVICE_DISABLED" in text and GCLOUD_PROJECT in text:
         return _SET_QUOTA_PROJECT
     if "SERVICE_DISABLED" in text and "iamcredentials" in text:
@@ -121,12 +121,12 @@ def _api_is_off(cause: str, called: str, off: str, consumer: str, project: Colle
     enable = f"run `gcloud services enable {off} --project {consumer}`"
     if consumer in project and off == called:
         return ApiDisabledError(cause, enable)
-    # With the API off in the quota project, every project answers so, whatever runs in it.
+    # If the API is off in the quota project, every project gives this error, even one with clusters.
     return CloudError(cause, f"{enable} (it may be the credentials' quota project)")
 
 
 def _reason_of(error: "GoogleAPICallError") -> tuple[str, Mapping[str, str]]:
-    # Not `error.reason`, which fails on an answer over HTTP in google-api-core 2.30, our lowest.
+    # Not `error.reason`, which fails on an answer over HTTP in google-api-core 2.30, the lowest allowed.
     for detail in error.details:
         if isinstance(detail, dict):
             if str(detail.get("@type")).endswith("google.rpc.ErrorInfo"):

@@ -1,4 +1,4 @@
-"""What Vertex AI and Resource Manager share: a gRPC channel, and the meaning of a status."""
+"""What Vertex AI and Resource Manager share: a gRPC channel, and translating its errors."""
 
 from collections.abc import Awaitable, Collection
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", 64 << 20),
-    # Past the default, a long error text arrives as RESOURCE_EXHAUSTED and passes for a quota error.
+    # With the default size, a long error text arrives as RESOURCE_EXHAUSTED, like a quota error.
     ("grpc.max_metadata_size", 1 << 20),
     # By default a channel that failed for a while waits up to two minutes before it tries again.
     ("grpc.max_reconnect_backoff_ms", 5000),
@@ -62,13 +62,13 @@ class Channels:
 
 @dataclass(frozen=True, slots=True)
 class GrpcApi:
-    """One of Google's APIs, as its errors speak of it."""
+    """The names and fixes that go into the errors of one of Google's APIs."""
 
     title: str
     service: str
     check_names: str  # the fix for a name that it does not know
     check_path: str  # the fix when it does not answer
-    unserved: type[CloudError]  # what an endpoint that does not exist means
+    unserved: type[CloudError]  # the error to raise if the endpoint does not exist
 
     async def answer(self, call: Awaitable[_T], grant: str, project: Collection[str] = ()) -> _T:
         """Return the call's answer, or raise CloudError. `grant` and `project` are as for `refusal`."""

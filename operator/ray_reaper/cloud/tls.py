@@ -10,7 +10,7 @@ from pathlib import Path
 import certifi
 
 from ray_reaper.api.values.text import quoted
-from ray_reaper.cloud.errors import CloudError, UnansweredError
+from ray_reaper.cloud.errors import CHECK_PATH, CloudError, UnansweredError
 
 CA_FILE = "RAY_REAPER_CA_FILE"
 
@@ -43,7 +43,7 @@ def ssl_context() -> ssl.SSLContext:
 def new_context(private: str) -> ssl.SSLContext:
     context = ssl.create_default_context()
     if private:
-        # Since Python 3.13 the default refuses CAs that gRPC and curl accept, as many proxies' are.
+        # Python 3.13 and later refuse many proxies' CAs by default, although gRPC and curl accept them.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         context.load_verify_locations(certifi.where(), cadata=private)
     return context
@@ -80,10 +80,16 @@ def tls_error(error: BaseException, peer: str) -> CloudError | None:
         fix = f"check that {CA_FILE} holds the CA that signs it" if os.environ.get(CA_FILE) else _TRUST
         return CloudError(f"{failed}: its certificate is not trusted", fix)
     if _BROKEN.search(text) or any(isinstance(each, ssl.SSLError) for each in chain):
-        # This can also happen after the request has left.
+        # The request may already have been sent, so its effect is unknown.
         fix = "check that the address speaks TLS, and any proxy or firewall on the way"
         return UnansweredError(f"{failed}: the connection was broken off or is not TLS", fix)
     return None
+
+
+def connection_error(error: BaseException, service: str) -> CloudError:
+    """Return the error for an HTTP call to a Google service that got no reply."""
+    cause = f"{service} did not answer ({type(error).__name__})"
+    return tls_error(error, service) or UnansweredError(cause, CHECK_PATH)
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:

@@ -1,4 +1,4 @@
-"""Vertex AI's persistent resources, one call at a time. Pacing and retries are the sweep's."""
+"""Vertex AI's persistent resources, one call at a time. The caller does the pacing and retries."""
 
 import asyncio
 from dataclasses import replace
@@ -49,7 +49,7 @@ class VertexClient:
     ) -> tuple[list[RayCluster], str]:
         """Return a page and the next one's token.
 
-        Google may say only by its number in which project the API is off, hence `project_number`.
+        `project_number` is needed because an error may name the project only by its number.
         """
         client = await self.client_for(region)
         # No page size, as in Google's own SDK: the API does not say what it does with one that is too large.
@@ -59,7 +59,7 @@ class VertexClient:
         # The raw message is several times faster to read than its proto-plus wrapper.
         async for page in pager.pages:
             raw = type(page).pb(page)
-            # One page in each turn of the loop, or twenty that arrive together would hold up all else.
+            # Convert one page in each turn of the event loop, so that many at once do not block it.
             async with self._reading:
                 await asyncio.sleep(0)
                 clusters = [_cluster(each, project, region) for each in raw.persistent_resources]
@@ -67,7 +67,7 @@ class VertexClient:
         raise AssertionError("a pager always has a first page")
 
     async def get(self, cluster: RayCluster, timeout: float) -> RayCluster:
-        """Return what has the cluster's name now, with its description."""
+        """Return the resource that now has this name, which may be a newer one, with its description."""
         client = await self.client_for(cluster.region)
         call = client.get_persistent_resource(name=cluster.resource_name, retry=None, timeout=timeout)
         answer = await _API.answer(call, _GRANT.format("get"), (cluster.project, cluster.project_number))
@@ -76,7 +76,7 @@ class VertexClient:
 
     async def delete(self, cluster: RayCluster, timeout: float) -> None:
         client = await self.client_for(cluster.region)
-        # The operation that comes back is not followed: it can finish while the cluster stays.
+        # The returned operation is ignored, because it can finish while the cluster still exists.
         call = client.delete_persistent_resource(name=cluster.resource_name, retry=None, timeout=timeout)
         await _API.answer(call, _GRANT.format("delete"), (cluster.project, cluster.project_number))
 
@@ -103,7 +103,7 @@ def _cluster(raw: Any, project: str, region: str) -> RayCluster:
         start_time=_time(raw.start_time),
         pools=_pools(*(each.SerializeToString() for each in raw.resource_pools)),
         dashboard=raw.resource_runtime.access_uris.get("RAY_DASHBOARD_URI", ""),
-        # An empty ray_spec is falsy, and still means Ray.
+        # An empty ray_spec is falsy, but still marks a Ray cluster.
         is_ray=raw.resource_runtime_spec.HasField("ray_spec"),
         project=project,
     )
@@ -118,7 +118,7 @@ def _time(stamp: Any) -> datetime | None:
 
 @lru_cache(maxsize=1024)
 def _pools(*serialized: bytes) -> tuple[Pool, ...]:
-    """Read each shape once: a fleet has few, and its clusters can share them."""
+    """Cached to save time and memory, since most clusters of a fleet have the same pools."""
     return tuple(map(_pool, serialized))
 
 

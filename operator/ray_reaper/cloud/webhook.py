@@ -1,4 +1,4 @@
-"""Posting to webhooks. A URL is a secret, so no error's text is passed on: any may quote it."""
+"""Posting to webhooks. The URL is a secret, and errors can quote it, so their text is never shown."""
 
 import asyncio
 import math
@@ -24,7 +24,7 @@ _CHECK_URL = "check its URL"
 
 @dataclass(frozen=True, slots=True)
 class Deferred(Failure):
-    """The webhook asked for a longer wait than a message makes. Send it nothing for `retry_after`."""
+    """The webhook asked us to wait longer than `post` may. Send it nothing for `retry_after`."""
 
     retry_after: timedelta = field(kw_only=True)
 
@@ -34,7 +34,7 @@ class Webhooks:
 
     def __init__(self, *, emulated: bool, timeout: float = 10, pauses: Sequence[float] = (1, 4)) -> None:
         self._emulated, self._timeout, self._pauses = emulated, timeout, pauses
-        self._not_before: dict[str, float] = {}  # on the loop's clock, for each URL that has ever slowed us
+        self._not_before: dict[str, float] = {}  # on the loop's clock, for each URL that has asked us to wait
 
     async def post(self, url: str, body: Mapping[str, Any]) -> Failure | None:
         if not _is_allowed(url, self._emulated):
@@ -59,7 +59,7 @@ class Webhooks:
                 self._not_before[url] = max(self._not_before.get(url, 0), now() + max(retry_after, _GAP))
             if retry_after:
                 continue
-            if not (pauses and _may_pass(status)):
+            if not (pauses and _is_transient(status)):
                 return _failure_of(status)
             await asyncio.sleep(pauses.pop(0))
         return deferred
@@ -79,7 +79,7 @@ class Webhooks:
 
     async def _post_once(self, url: str, body: Mapping[str, Any]) -> tuple[int, float]:
         """Return the status, and the seconds that a 429 or 503 asks us to wait, or 0."""
-        # A session for each: notices are rare, and tenants must not share cookies. HTTPS_PROXY is honoured.
+        # A new session each time, since tenants must not share cookies. `trust_env` honours HTTPS_PROXY.
         timeout, remote = aiohttp.ClientTimeout(total=self._timeout), urlsplit(url).scheme == "https"
         async with (
             aiohttp.ClientSession(timeout=timeout, trust_env=remote) as session,
@@ -96,10 +96,10 @@ def _failure_of(status: int) -> Failure | None:
     if status < 300:
         return None
     aside = ", and no redirect is followed" if status < 400 else ""
-    return Failure(f"the webhook answered {status}{aside}", "" if _may_pass(status) else _CHECK_URL)
+    return Failure(f"the webhook answered {status}{aside}", "" if _is_transient(status) else _CHECK_URL)
 
 
-def _may_pass(status: int) -> bool:
+def _is_transient(status: int) -> bool:
     return status == 429 or status >= 500
 
 

@@ -19,7 +19,7 @@ _WHERE = f"the blank is in the annotation {LAST_APPLIED}, so correct the manifes
 
 
 def spec_of(body: dict[str, Any], edit: Callable[[Any], object] = lambda raw: raw) -> PolicySpec:
-    """Return the spec of a RayReapPolicy object, or raise PolicyError. `edit` puts flags over it."""
+    """Return the spec of a RayReapPolicy object, or raise PolicyError. `edit` applies a command's flags."""
     raw = body.get("spec")
     spec = PolicySpec.parse(edit(raw))
     if applied := _applied_with_blanks(body):

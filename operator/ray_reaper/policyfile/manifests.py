@@ -52,11 +52,11 @@ class Manifest:
         return self.full_name if "/" in self.full_name else f"default/{self.name}"
 
     def raw_spec(self) -> dict[str, Any]:
-        """Return the spec for the model to parse, or raise PolicyError if what surrounds it is wrong."""
+        """Return the unparsed spec, or raise PolicyError if the rest of the manifest is wrong."""
         if (version := self.body.get("apiVersion")) != API_VERSION:
             found = "is required" if version is None else f"{quoted(version)} is not known"
             raise PolicyError(f"apiVersion: {found}: write {API_VERSION}")
-        # A `holds` that slipped out of the spec must not pass for no holds.
+        # A wrongly indented `holds` must be an error, or its clusters would lose their protection.
         strays = [key for key in self.body if key not in _TOP_FIELDS]
         strays += [f"metadata.{key}" for key in self._part("metadata") if key not in _METADATA_FIELDS]
         if strays:

@@ -15,9 +15,9 @@ from google.auth.exceptions import GoogleAuthError
 from google.cloud.storage import Client
 
 from ray_reaper.cloud.credentials import auth_error, authorized_session, default_credentials
-from ray_reaper.cloud.errors import CHECK_PATH, CloudError, NotFoundError, TransientError, UnansweredError
+from ray_reaper.cloud.errors import CloudError, NotFoundError, TransientError
 from ray_reaper.cloud.refusals import refusal
-from ray_reaper.cloud.tls import tls_error
+from ray_reaper.cloud.tls import connection_error
 from ray_reaper.store.interface import MARKER, Deadline, ObjectChangedError, ObjectInfo, check_key, check_size
 
 _FIELDS = "nextPageToken,items(name,size,timeCreated,generation,md5Hash)"
@@ -51,7 +51,7 @@ class BucketStore:
         check_size(info, most_bytes)
         try:
             with self._calling(info.key) as bucket:
-                # Raw, or a small object that is marked as gzip could unpack to any size.
+                # Download it raw: a small object that is marked as gzip could unpack to any size.
                 data: bytes = bucket.blob(self._object_name(info.key)).download_as_bytes(
                     if_generation_match=int(info.generation),
                     raw_download=True,
@@ -89,7 +89,7 @@ class BucketStore:
                 raise ObjectChangedError(key) from None
 
     def list_prefix(self, prefix: str, limit: int, timeout: float, after: str = "") -> list[ObjectInfo]:
-        # The offset is inclusive, and a space is the least character that can follow a name in practice.
+        # `start_offset` is inclusive. Adding a space, the lowest printable character, leaves `after` out.
         start = {"start_offset": f"{self._root}{after} "} if after else {}
         return self._list(prefix, limit, Deadline(timeout), **start)
 
@@ -122,7 +122,7 @@ class BucketStore:
         glob = f"{folder}/{{{','.join(names)}}}/**"
         if len(glob.encode()) > _LONGEST_GLOB:
             return None
-        # The offsets spare Google a scan of the whole parent. "0" is the character after "/".
+        # The offsets keep Google from scanning the whole parent. "0" is the character after "/".
         first, end = f"{folder}/{names[0]}/", f"{folder}/{names[-1]}0"
         objects = self._list(
             f"{parent}/", _PAGE, deadline, match_glob=glob, start_offset=first, end_offset=end
@@ -161,7 +161,7 @@ class BucketStore:
         return self._root + key
 
     def _info(self, blob: Any) -> ObjectInfo:
-        # Not `updated`, which a change of metadata or of storage class moves too. An overwrite moves both.
+        # An overwrite resets `time_created`. `updated` would also change with metadata or storage class.
         key, written = blob.name.removeprefix(self._root), blob.time_created
         if written is None or blob.size is None or blob.generation is None:
             raise CloudError(f"Cloud Storage did not say when {key} was written", "check the proxy")
@@ -175,10 +175,10 @@ class BucketStore:
                 session = authorized_session(credentials)
                 # The client has no way to ask for the time, but every reply carries it.
                 session.hooks["response"].append(self._note_date)
-                # Always named, because the client reads the emulator variable itself, and less forgivingly.
+                # Always set the endpoint, or the client would parse the emulator variable more strictly.
                 options = {"api_endpoint": self._emulator or "https://storage.googleapis.com"}
                 client = Client(project=None, credentials=credentials, _http=session, client_options=options)
-                # Or newer clients fetch the bucket for their traces, on a thread with retries of its own.
+                # With this cache, newer clients fetch the bucket's metadata on a thread that retries.
                 client._bucket_metadata_cache = None
                 bucket = self._connected = client.bucket(self._name)
             return bucket
@@ -200,12 +200,10 @@ class BucketStore:
                 self.close()
             raise self._translated(error) from None
         except GoogleAuthError as error:
-            self.close()  # a new login, or a new key, is only seen by looking the credentials up again
+            self.close()  # so that the next call looks the credentials up again, and finds a new login
             raise auth_error(error) from None
         except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
-            cause = f"Cloud Storage did not answer ({type(error).__name__})"
-            unanswered = UnansweredError(cause, CHECK_PATH)
-            raise tls_error(error, "Cloud Storage") or unanswered from None
+            raise connection_error(error, "Cloud Storage") from None
 
     def _translated(self, error: exceptions.GoogleAPICallError) -> CloudError:
         code = int(error.code or 0)

@@ -93,7 +93,7 @@ class DirectoryStore:
     ) -> dict[str, list[ObjectInfo] | CloudError]:
         deadline = Deadline(timeout)
         with _translated():
-            _status(f"{self._path(parent)}/.")  # if this is refused, the fault is not one folder's
+            _status(f"{self._path(parent)}/.")  # raises if the parent cannot be opened, which fails them all
         found: dict[str, list[ObjectInfo] | CloudError] = {}
         for name in names:
             try:
@@ -112,7 +112,7 @@ class DirectoryStore:
         return f"{self.url}/{key}"
 
     def _make_folders(self, key: str) -> None:
-        # Never the store itself: one that has gone away must not come back empty.
+        # Never make the store's own directory: if it was unmounted, it must not reappear empty.
         folder = self.url
         for name in key.split("/")[:-1]:
             folder = f"{folder}/{name}"
@@ -126,13 +126,14 @@ class DirectoryStore:
             old = _status(self._path(key))
             if if_generation not in (None, _generation(old) if old else ABSENT):
                 raise ObjectChangedError(key)
-            # Wait out the tick. Inodes are reused, so two writes in one tick could share a generation.
+            # Wait for the file system's clock to advance. Inodes are reused, so two writes with one
+            # modification time could otherwise get the same generation.
             while old and 0 <= old.st_mtime_ns - _clock_ns(folder) < _COARSEST_TICK_NS:
                 time.sleep(min(_POLL_EVERY, deadline.left()))
             yield
 
     def _walk(self, folder: str, prefix: str, after: str, deadline: Deadline) -> Iterator[ObjectInfo]:
-        """Yield in a bucket's order, with a stack because folders can nest deeper than Python recurses."""
+        """Yield in key order, as a bucket does. Not recursive, since folders can nest too deep for that."""
         waiting = [folder]
         while waiting:
             deadline.left()
@@ -176,12 +177,12 @@ def _clock_ns(folder: str) -> int:
         with tempfile.TemporaryFile(dir=folder, prefix=".") as file:
             return os.fstat(file.fileno()).st_mtime_ns
     except OSError:
-        return time.time_ns()  # a reader who may not write has only its own clock
+        return time.time_ns()  # without the right to write, use this machine's clock
 
 
 @contextmanager
 def _locked(folder: str, deadline: Deadline) -> Iterator[None]:
-    """Shut out other threads and processes. The kernel frees the lock of a process that is killed."""
+    """Lock the folder against other threads and processes. A killed process loses its lock."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         while True:

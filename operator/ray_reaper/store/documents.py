@@ -1,8 +1,9 @@
-"""Every policy's state document that this process can reach: its own, and those in the store."""
+"""The state documents of this process's policies, and of the other policies that share its store."""
 
 import asyncio
 import json
 import secrets
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -21,14 +22,13 @@ from ray_reaper.core.state.codec import MOST_BYTES, decode_state
 from ray_reaper.core.state.document import REMEMBERED_FOR, PolicyState
 from ray_reaper.core.state.record import Seen, merged
 from ray_reaper.store import objects
-from ray_reaper.store.interface import DamagedError, ObjectInfo, Store, fetch
+from ray_reaper.store.interface import DamagedError, Store, fetch
 from ray_reaper.store.marker import require_store
 from ray_reaper.store.state_objects import AsyncStore, StateObject
 
 FOLDER = "state/documents/"
-_PAGE = 1000
 _READS_AT_ONCE = 16
-_SHARED_FOR = 5.0  # so that many policies' sweeps make few listings between them
+_SHARED_FOR = 5.0  # seconds for which the sweeps of all policies reuse one listing
 
 
 class Document(NamedTuple):
@@ -66,8 +66,8 @@ class Documents:
         self.store, self._now = store, now
         self.stored: dict[str, Document] = {}  # other processes', by key
         self._own: dict[str, Document] = {}
-        self._keys_of: dict[Identity, set[str]] = defaultdict(set)
-        self._binding: tuple[Holds, tuple[str, Origin] | None] = NO_HOLDS, None
+        self._keys_of: dict[Identity, set[str]] = defaultdict(set)  # the documents that record each cluster
+        self._holds_and_stop: tuple[Holds, tuple[str, Origin] | None] = NO_HOLDS, None
         self._reading = SharedCall(self._read_all, _SHARED_FOR)
 
     def publish(self, key: str, state: PolicyState) -> None:
@@ -75,13 +75,13 @@ class Documents:
         self._index(key, self._own.get(key) or self.stored.get(key), state)
         self._own[key] = Document(Origin(state.policy), state)
         if self.stored.pop(key, None):
-            self._gather_what_binds()
+            self._collect_holds_and_stop()
 
     def withdraw(self, key: str) -> None:
         self._index(key, self._own.pop(key, None), PolicyState())
 
     async def refresh(self, since: float | None = None) -> Failure | None:
-        """Read the store's documents. A reading begun after `since`, and lately, may serve."""
+        """Read the store's documents, or reuse a recent reading if it began after `since`."""
         if self.store is None:
             return None
         try:
@@ -95,6 +95,7 @@ class Documents:
         return None
 
     def peers_of(self, own_key: str, clusters: Iterable[RayCluster]) -> Peers:
+        """Return what other policies saw of these clusters, and the stored documents' holds and stop."""
         seen: dict[Identity, tuple[Seen, Origin]] = {}
         for identity in (cluster.identity for cluster in clusters if cluster.identity in self._keys_of):
             documents = (
@@ -102,9 +103,9 @@ class Documents:
             )
             if reports := [(each.state.records[identity].seen, each.origin) for each in documents]:
                 together = reduce(merged, (report for report, _ in reports))
-                _, witness = max(reports, key=lambda r: (r[0].last_used == together.last_used, r[0].in_use))
-                seen[identity] = together, witness
-        return Peers(seen, *self._binding)
+                _, source = max(reports, key=lambda r: (r[0].last_used == together.last_used, r[0].in_use))
+                seen[identity] = together, source
+        return Peers(seen, *self._holds_and_stop)
 
     def overlapping(self, own_key: str) -> list[str]:
         """Return this process's other policies whose last sweep selected a cluster that this one's did."""
@@ -124,7 +125,7 @@ class Documents:
         return sorted(self._own[key].state.policy for key in others)
 
     async def try_writing(self) -> Failure | None:
-        """Return why the store takes no write. A caller that may not write learns nothing by trying."""
+        """Return why a test write failed. A denial does not count, since launchers have other rights."""
         if self.store is None:
             return None
         probe = StateObject(self.store, f"state/probes/{secrets.token_hex(8)}.json")
@@ -139,23 +140,16 @@ class Documents:
     async def _read_all(self) -> None:
         store = self.store
         assert store is not None
-        listed: list[ObjectInfo] = []
-        while len(listed) % _PAGE == 0:
-            after = listed[-1].key if listed else ""
-            if not (
-                page := await store.call(partial(store.blocking.list_prefix, FOLDER, _PAGE, after=after))
-            ):
-                break
-            listed += page
-        # Anything else is a backup, or a folder that the console made.
+        listed = await store.call(partial(store.blocking.list_prefix, FOLDER, sys.maxsize))
+        # Other objects are backups, or folders that Google's console made.
         listed = [info for info in listed if info.key.endswith(".json")]
         current = {i.key: i.generation for i in listed if self._now() - i.written <= REMEMBERED_FOR}
         changed = [key for key in current if key not in self._own and not self._is_at(key, current[key])]
-        lanes = asyncio.Semaphore(_READS_AT_ONCE)
+        slots = asyncio.Semaphore(_READS_AT_ONCE)
 
         async def read(key: str) -> Document | None:
             try:
-                async with lanes:
+                async with slots:
                     return await store.call(partial(read_document, store.blocking, key))
             except DamagedError as error:
                 cause = f"{store.url}/{key} may have holds, and cannot be read: {error.failure.cause}"
@@ -163,7 +157,7 @@ class Documents:
 
         found = dict(zip(changed, await asyncio.gather(*map(read, changed)), strict=True))
         if gone := self.stored.keys() - current.keys():
-            # A directory that has been unmounted lists as empty.
+            # An unmounted directory lists as empty, which must not look as if the holds were removed.
             await store.call(partial(require_store, store.blocking))
         self._replace(dict.fromkeys(gone) | found)
 
@@ -177,7 +171,7 @@ class Documents:
                 if document:
                     self.stored[key] = document._replace(state=replace(document.state, news=()))
         if changes:
-            self._gather_what_binds()
+            self._collect_holds_and_stop()
 
     def _index(self, key: str, last: Document | None, state: PolicyState) -> None:
         if last and last.state.records is state.records:
@@ -190,7 +184,10 @@ class Documents:
         for identity in state.records.keys() - before:
             self._keys_of[identity].add(key)
 
-    def _gather_what_binds(self) -> None:
+    def _collect_holds_and_stop(self) -> None:
         documents = [(each.origin, each.state) for _, each in sorted(self.stored.items())]
         holds = (held for o, s in documents for held in restored_holds(o, s.holds, s.reach, s.allowance))
-        self._binding = Holds(holds), next(((s.stop, origin) for origin, s in documents if s.stop), None)
+        self._holds_and_stop = (
+            Holds(holds),
+            next(((s.stop, origin) for origin, s in documents if s.stop), None),
+        )

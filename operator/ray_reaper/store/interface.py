@@ -1,6 +1,6 @@
-"""What a bucket and a directory have in common.
+"""The interface that a bucket and a directory both implement.
 
-Every call blocks, may be made from any thread, is one attempt, and raises only `CloudError`s.
+Every call blocks, may be made from any thread, is not retried, and raises only `CloudError`s.
 """
 
 import time
@@ -11,8 +11,8 @@ from typing import Protocol
 
 from ray_reaper.cloud.errors import CloudError, UnansweredError
 
-MARKER = "store.json"  # every store has it
-# As `if_generation`: only if there is no such object yet.
+MARKER = "store.json"  # the object that marks a bucket or a directory as a store
+# Pass this as `if_generation` to write only if the object does not exist yet.
 ABSENT = "0"
 
 
@@ -24,15 +24,15 @@ class ObjectChangedError(CloudError):
 
 
 class DamagedError(CloudError):
-    """An object is there, but is too large or is not what it should be."""
+    """An object exists, but is too large or cannot be decoded."""
 
 
 @dataclass(frozen=True, slots=True)
 class ObjectInfo:
     key: str
     size: int
-    written: datetime  # its content, by the store's clock
-    generation: str  # new with every write
+    written: datetime  # when its content was last written, by the store's clock
+    generation: str  # changes with every write
     digest: str = ""  # of the content, if the store knows it without reading
 
 
@@ -47,7 +47,7 @@ class Store(Protocol):
     def stat(self, key: str, timeout: float) -> ObjectInfo | None: ...
 
     def read(self, info: ObjectInfo, most_bytes: int, timeout: float) -> bytes:
-        """Return that very generation, or raise ObjectChangedError. Raise DamagedError if it is too large."""
+        """Raise ObjectChangedError if it changed since `info`, and DamagedError if it is too large."""
 
     def write(self, key: str, data: bytes, timeout: float, if_generation: str | None = None) -> ObjectInfo:
         """Replace the object whole, or raise ObjectChangedError if it is not at `if_generation`."""
@@ -61,13 +61,13 @@ class Store(Protocol):
     def list_folders(
         self, parent: str, names: Sequence[str], limit: int, timeout: float
     ) -> Mapping[str, list[ObjectInfo] | CloudError]:
-        """Return up to `limit` objects under each `parent/name/`, whatever else `parent` holds.
+        """Return up to `limit` objects under each `parent/name/`, without listing all of `parent`.
 
-        An error that concerns one folder alone is that folder's answer.
+        If only one folder cannot be listed, its error is returned as its value and not raised.
         """
 
     def close(self) -> None:
-        """Drop the connections and the credentials. A later call finds them afresh."""
+        """Drop the connections and the credentials. A later call connects again."""
 
 
 class Deadline:

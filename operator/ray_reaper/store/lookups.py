@@ -20,10 +20,10 @@ from ray_reaper.store.urls import is_bucket
 _T = TypeVar("_T")
 
 _MOST_REMEMBERED = 50_000
-_FEW_CLUSTERS = 20  # so few are quicker to look up than to rule out
+_FEW_CLUSTERS = 20  # up to this many, looking each up is quicker than listing every keep
 _ONE_PAGE = 1000
-_LOCATIONS_FOR_A_PAGE = 20  # pages come one at a time, and locations are asked side by side
-_KEEPS_OF_ONE_NAME = 20  # clusters that had the name before leave theirs in the same folder
+_LOCATIONS_FOR_A_PAGE = 20  # a page must replace this many look-ups, since those run in parallel
+_KEEPS_OF_ONE_NAME = 20  # earlier clusters of the same name left their keeps in the same folder
 _HOLDERS_ALWAYS_READ = 10
 _SECONDS_FOR_ONE_LEASE = 2.0
 _CROWDED_LEASE_FIX = "use a new id for each run, and delete the old holders"
@@ -31,7 +31,7 @@ _CROWDED_LEASE_FIX = "use a new id for each run, and delete the old holders"
 
 class KeepScan(NamedTuple):
     found: list[tuple[RayCluster, ObjectInfo]]
-    unscanned: list[list[RayCluster]]  # by location
+    unscanned: list[list[RayCluster]]  # the clusters that the scan did not reach, grouped by location
 
 
 class Lookups:
@@ -60,7 +60,7 @@ class Lookups:
         return found | {name: self._lease(name, folders[name], deadline) for name in ids}
 
     def scan_keeps(self, clusters: Sequence[RayCluster], deadline: Deadline) -> KeepScan:
-        """List a bucket's keeps by the page, which settles many locations in each request."""
+        """List a bucket's keeps a page at a time, so that one request covers many locations."""
         if len(clusters) <= _FEW_CLUSTERS or not is_bucket(self._store.url):
             return KeepScan([], _by_location(clusters))
         wanted = {objects.keep_key(cluster): cluster for cluster in clusters}
@@ -107,7 +107,7 @@ class Lookups:
         holders: list[Holder] = []
         give_up_at = time.monotonic() + _SECONDS_FOR_ONE_LEASE
         for each in listed:
-            # A crowded lease must not use up the deadline. The next reading remembers these, and goes on.
+            # One lease must not use up the deadline. What was read is cached, so the next try gets further.
             if len(holders) > _HOLDERS_ALWAYS_READ and time.monotonic() > give_up_at:
                 cause = f"the lease {name} has too many holders to read at once ({len(listed)})"
                 return Failure(cause, _CROWDED_LEASE_FIX)
@@ -120,7 +120,7 @@ class Lookups:
 
     def _find(self, key: str, listed: list[ObjectInfo], deadline: Deadline) -> ObjectInfo | None:
         if len(listed) == _KEEPS_OF_ONE_NAME:
-            # Other objects have filled the listing, and must not hide this one.
+            # The listing was cut at its limit, so the keep may exist beyond it.
             return self._store.stat(key, deadline.left())
         return next((each for each in listed if each.key == key), None)
 
@@ -134,7 +134,7 @@ class Lookups:
         self, info: ObjectInfo, decode: Callable[[bytes], _T], deadline: Deadline
     ) -> tuple[ObjectInfo, _T | Failure]:
         """Return what the object holds, with newer `info` if it has been written since it was listed."""
-        # By digest if there is one: renewals then cost no download, since they all write the same bytes.
+        # Cache by digest if there is one. Renewals write the same bytes, so they then need no download.
         name = (info.key.partition("/")[0], info.digest or info.key)
         version = info.digest or info.generation
         if (known := self._decoded.get(name)) and known[0] == version:

@@ -1,4 +1,4 @@
-"""store.json, without which a place is no store: a mistyped URL must not read as "no keeps"."""
+"""store.json marks a store. Without it, a mistyped URL would look like a store with no keeps."""
 
 import os
 import shlex
@@ -6,7 +6,15 @@ from contextlib import suppress
 
 from ray_reaper.cloud.errors import CloudError, NotFoundError
 from ray_reaper.store import objects
-from ray_reaper.store.interface import ABSENT, DamagedError, Deadline, ObjectChangedError, Store, fetch
+from ray_reaper.store.interface import (
+    ABSENT,
+    MARKER,
+    DamagedError,
+    Deadline,
+    ObjectChangedError,
+    Store,
+    fetch,
+)
 from ray_reaper.store.urls import is_bucket
 
 
@@ -14,15 +22,15 @@ def require_store(store: Store, timeout: float) -> None:
     """Raise CloudError unless the place is a store of a version that we know."""
     init = f"ray-reaper init-store {shlex.quote(store.url)}"
     try:
-        if (found := fetch(store, objects.MARKER, objects.MOST_BYTES, timeout)) is None:
+        if (found := fetch(store, MARKER, objects.MOST_BYTES, timeout)) is None:
             raise NotFoundError(
-                f"{store.url} is not a store: it has no {objects.MARKER}",
+                f"{store.url} is not a store: it has no {MARKER}",
                 f"check the spelling, or if it is new, run `{init}`",
             )
         objects.decode(found[1])
     except DamagedError as error:
         raise CloudError(
-            f"{store.url}/{objects.MARKER} cannot be used: {error}",
+            f"{store.url}/{MARKER} cannot be used: {error}",
             f"upgrade ray-reaper, or if the object is damaged, delete it and run `{init}`",
         ) from None
 
@@ -36,10 +44,10 @@ def create_store(store: Store, timeout: float) -> bool:
         except OSError as error:
             cause = f"the directory {store.url} cannot be made: {error.strerror}"
             raise CloudError(cause, "choose a path that you may write to") from None
-    # Looking first lets someone who may only read run the command for the grants that it prints.
-    if store.stat(objects.MARKER, deadline.left()) is None:
+    # Check before writing, so that someone with read access can run `init-store` to see the grants.
+    if store.stat(MARKER, deadline.left()) is None:
         with suppress(ObjectChangedError):
-            store.write(objects.MARKER, objects.encode(), deadline.left(), if_generation=ABSENT)
+            store.write(MARKER, objects.encode(), deadline.left(), if_generation=ABSENT)
             return True
     require_store(store, deadline.left())
     return False

@@ -1,4 +1,4 @@
-"""The fields of the objects that owners write. Launchers never load this: pydantic would slow their start."""
+"""The fields of leases and keeps. Imported only to read them, since pydantic would slow a launcher."""
 
 from typing import Any, Self
 

@@ -1,6 +1,6 @@
-"""Where each object lies, and what is in it. docs/store.md describes the same for people.
+"""The keys and formats of the store's objects, which docs/store.md describes too.
 
-The readers take any bytes, and raise only DamagedError.
+The `decode` functions accept any bytes, and raise only DamagedError.
 """
 
 import json
@@ -57,14 +57,14 @@ def decode_time(fields: dict[str, Any], name: str) -> datetime:
 
 
 def parse_lease_id(value: object) -> str:
-    """An id is a label's value, and a folder's name."""
+    """The id must be valid both as a label's value and as a folder's name."""
     if not isinstance(value, str) or not re.fullmatch("[a-z0-9_-]{1,63}", value):
         raise ValueError(f"{quoted(value)} is not a lease id: write 1 to 63 of a-z, 0-9, - and _")
     return value
 
 
 def check_ttl(seconds: float, url: str) -> timedelta:
-    # A bucket takes one write a second to an object, and tells the time to the second.
+    # A bucket allows one write a second to an object, and its clock shows only whole seconds.
     shortest, place = (30, "a bucket") if is_bucket(url) else (1, "a directory")
     if not shortest <= seconds <= _LONGEST_TTL.total_seconds():
         raise ValueError(f"in {place}, a ttl is from {shortest}s to 24h")
@@ -72,7 +72,7 @@ def check_ttl(seconds: float, url: str) -> timedelta:
 
 
 def encode_holder(ttl: timedelta, *, released: bool) -> bytes:
-    """Nothing in it names the holder or the time, so that a reader knows it by its digest."""
+    """It holds no name or time, so a renewal keeps its digest and readers need not download it again."""
     return encode(ttlSeconds=ttl.total_seconds(), released=released)
 
 
@@ -93,7 +93,7 @@ def keep_folder(cluster: "RayCluster") -> tuple[str, str]:
 
 
 def keep_key(cluster: "RayCluster") -> str:
-    """The create time is in the key, so that not even a damaged keep passes to a later cluster."""
+    """The create time is in the key, so a keep never applies to a later cluster of the same name."""
     created = cluster.create_time
     stamp = f"{created.astimezone(UTC):%Y%m%dT%H%M%S.%fZ}" if created else "unknown"
     return f"{'/'.join(keep_folder(cluster))}/{stamp}.json"
@@ -104,7 +104,7 @@ def encode_keep(keep: Keep) -> bytes:
 
 
 def decode_keep(data: bytes) -> Keep:
-    """Return it as written. `capped` applies the limit."""
+    """Return the keep as it was written. `capped` limits it to 30 days."""
     from ray_reaper.store.models import StoredKeep
 
     keep = StoredKeep.of(fields := decode(data))
@@ -121,7 +121,7 @@ def unreadable_keep(cause: str, written: datetime) -> Keep:
 
 
 def decode_pause(data: bytes) -> str:
-    """Return the reason, if there is one. Whatever the object holds, it pauses, so nothing is refused."""
+    """Return the reason, or "". This never raises, since the object pauses deletes whatever it holds."""
     try:
         reason = decode(data).get("reason")
     except DamagedError:

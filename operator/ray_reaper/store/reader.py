@@ -1,4 +1,4 @@
-"""The store as evidence. What it costs follows the clusters asked about, and not what else is stored."""
+"""Reading a sweep's evidence from the store. The cost grows with the clusters, not with the store."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
@@ -41,7 +41,7 @@ class StoreReader:
 
     async def _read(self, clusters: Sequence[RayCluster], deadline: Deadline) -> StoreEvidence:
         lookups = self._lookups
-        # The clock first: read last, it would make a lease seem older by the time that the reading took.
+        # Read the clock before the leases. Otherwise a slow reading would make them seem older.
         now = await self._call(lambda: self._store.now(deadline.left()))
         await self._call(lambda: require_store(self._store, deadline.left()))
 
@@ -56,7 +56,7 @@ class StoreReader:
         )
 
         paused = await self._call(partial(lookups.pause, deadline))
-        # Again, because a directory that was unmounted meanwhile has read as no keeps and no pause.
+        # Check again: if the directory was unmounted meanwhile, it seemed to have no keeps and no pause.
         await self._call(lambda: require_store(self._store, deadline.left()))
         return StoreEvidence(now, paused, leases, keeps)
 
@@ -65,6 +65,7 @@ class StoreReader:
             return await in_thread(call)
 
     async def _merged(self, calls: Sequence[Callable[[], dict[_K, _V]]]) -> dict[_K, _V]:
+        """Make the calls a few at a time, and merge their answers. The first error stops the rest."""
         merged: dict[_K, _V] = {}
         waiting = iter(calls)
 

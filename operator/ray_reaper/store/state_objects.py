@@ -1,4 +1,4 @@
-"""An object under state/ that is read once, and then written again and again."""
+"""The store with retries for use on the event loop, and the objects under state/ that sweeps rewrite."""
 
 import asyncio
 import math
@@ -13,7 +13,7 @@ from ray_reaper.store.urls import is_bucket
 
 _T = TypeVar("_T")
 _TIMEOUT = 10.0
-_BETWEEN_WRITES_TO_A_BUCKET = 1.05  # it takes one a second for each object
+_BETWEEN_WRITES_TO_A_BUCKET = 1.05  # a bucket allows one write a second to an object
 
 
 class AsyncStore:
@@ -23,7 +23,7 @@ class AsyncStore:
         self.blocking, self.url, self._run = store, store.url, run
 
     async def call(self, call: Callable[[float], _T]) -> _T:
-        """`call` is told its timeout. Raise CloudError once its retries are used up."""
+        """`call` is passed its timeout. Raise CloudError once its retries are used up."""
         attempts = Attempts(_TIMEOUT)
         answer: _T = await attempts.retry(lambda: attempts.make(lambda left: self._run(partial(call, left))))
         return answer
@@ -44,7 +44,7 @@ class StateObject:
         return await self._store.call(partial(fetch, self._store.blocking, self._key, most_bytes))
 
     async def write(self, data: bytes) -> ObjectInfo:
-        await self._turn()
+        await self._wait_until_changeable()
         write = partial(self._store.blocking.write, self._key, data, if_generation=self.generation)
         written = await self._store.call(write)
         self.generation = self.generation and written.generation
@@ -53,8 +53,8 @@ class StateObject:
         return written
 
     async def delete(self) -> None:
-        await self._turn()
+        await self._wait_until_changeable()
         await self._store.call(partial(self._store.blocking.delete, self._key, if_generation=self.generation))
 
-    async def _turn(self) -> None:
+    async def _wait_until_changeable(self) -> None:
         await asyncio.sleep(max(self._changeable_at - asyncio.get_running_loop().time(), 0))

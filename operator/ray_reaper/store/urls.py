@@ -1,4 +1,4 @@
-"""From the setting that names a store to the store."""
+"""Parsing a store's URL, and opening the store."""
 
 import os
 import re

@@ -77,7 +77,7 @@ def test_a_huge_object_is_passed_over_unread(directory_store):
     assert names == ["good"] and "too large" in warning
 
 
-def test_an_object_of_nothing_but_damage_is_given_up(directory_store):
+def test_an_object_with_only_damaged_lines_is_abandoned(directory_store):
     directory_store.write(KEY, b"x\n" * 2_000_000, 30)
     _, warnings = read(directory_store)
     assert len(warnings) == 1001 and "does not look like history" in warnings[-1]
@@ -97,7 +97,7 @@ def test_an_object_that_changes_or_goes_after_the_listing_is_no_error(store, mon
     assert read(store) == (["good"], [])
 
 
-def test_a_passing_error_is_retried_and_a_lasting_one_gives_no_partial_answer(bucket_store, storage):
+def test_a_transient_error_is_retried_and_a_lasting_one_gives_no_partial_answer(bucket_store, storage):
     put_lines(bucket_store, line("deleted", "a"), line("deleted", "b", 24))
     storage.fail(action="read", prefix="team/history/", times=2)
     assert read(bucket_store) == (["a", "b"], [])

@@ -98,7 +98,9 @@ def test_a_write_whose_answer_was_lost_is_not_repeated_and_swallows_no_later_lin
 
 
 @pytest.mark.parametrize(("error", "waited"), [(TransientError("503"), 10), (DeniedError("403"), 0)])
-def test_close_waits_only_for_what_may_pass_and_returns_the_rest(history, weather, caplog, error, waited):
+def test_close_retries_only_transient_errors_and_returns_the_unwritten_lines(
+    history, weather, caplog, error, waited
+):
     async def story():
         weather.error = error
         history.add(line("deleted", "a"))
@@ -134,7 +136,7 @@ def test_lines_that_come_during_a_close_are_not_lost(history, weather, directory
     assert names(directory_store) == ["a", "b"]
 
 
-def test_past_the_bound_new_lines_are_logged_and_dropped(history, directory_store, monkeypatch, caplog):
+def test_past_the_size_limit_new_lines_are_logged_and_dropped(history, directory_store, monkeypatch, caplog):
     monkeypatch.setattr(writer, "MOST_PENDING_BYTES", 700)
     for name in "abc":
         history.add(line("wouldReap", name))

@@ -72,7 +72,8 @@ _MATCHES_TTL, _NOT_ZERO = matches(f"^never$|{durations.PATTERN}"), matches("[1-9
 _IS_TTL = rule(f"type(self) == int ? self == 0 : {_MATCHES_TTL}", f"not a duration: {_TTL_FORMS}")
 _IS_NOT_ZERO = rule(f"type(self) == int ? self != 0 : {_NOT_ZERO}", _POSITIVE_OR_NEVER)
 TTL = Annotated[timedelta, Parsed(parse_ttl, int_or_string(durations.MAX_LENGTH, _IS_TTL, _IS_NOT_ZERO))]
-# Older servers cost a rule on an int-or-string as if it had no maxLength, which is too much in a list.
+# Older API servers ignore maxLength when they estimate the cost of a rule on an int-or-string.
+# Inside a list that exceeds their budget, so there a TTL is a plain string.
 _LISTED_TTL = string(
     durations.MAX_LENGTH, rule(_MATCHES_TTL, _IS_TTL["message"]), rule(_NOT_ZERO, _POSITIVE_OR_NEVER)
 )
@@ -104,7 +105,7 @@ def _without_repeats(labels: object) -> object:
     return labels
 
 
-# Unless it is nullable, the API server drops a label whose value is null, and the rest match more.
+# Unless it is nullable, the API server drops a label whose value is null, which widens the selection.
 _NO_NULL_LABEL = rule(
     "self.all(key, type(self[key]) == string)", "a label is blank: give it a value, or remove it"
 )
@@ -120,7 +121,7 @@ NamePrefix = Annotated[
 
 
 def _as_clusters_are_named(glob: str) -> str:
-    """Launchers cut a long name and drop its trailing dashes, so what lies past the cut can match nothing."""
+    """Shorten a long name as launchers do, to 63 characters with no trailing dash, so that it matches."""
     literal = re.split(r"[*?\[]", glob)[0]
     if len(literal) >= _LONGEST_CLUSTER_NAME:
         glob = literal[:_LONGEST_CLUSTER_NAME].rstrip("-") or glob
@@ -141,13 +142,13 @@ OverrideName = Annotated[
     str, text("a name", "^[A-Za-z0-9][A-Za-z0-9._-]*$", 63, "write one such as big-gpus")
 ]
 _ACCELERATOR_FORMS = "write a type such as NVIDIA_TESLA_T4, or a glob such as NVIDIA_H100* or *H100*"
-# A bare H100 would match nothing, and not say so.
+# A bare H100 is refused, since it would silently match nothing.
 AcceleratorGlob = Annotated[
     str, text("an accelerator", "^([*?]|[A-Z]+[*?_])[A-Z0-9_*?]*$", 63, _ACCELERATOR_FORMS)
 ]
 Remark = Annotated[StrictStr, Field(max_length=256), BeforeValidator(trimmed)]
 _FORMAT = text("a format", "^(slack|json)$", 16, "write slack or json")
-# An enum lets editors complete it. An enum cannot trim, so it also lists the line end of a block scalar.
+# An enum lets editors complete the value. It cannot trim, so it also lists what a YAML block scalar gives.
 _FORMATS = {"type": "string", "enum": ["slack", "json", "slack\n", "json\n"]}
 MessageFormat = Annotated[Literal["slack", "json"], Parsed(_FORMAT.parse, _FORMATS)]
 # The id is put between < and > as it is, so nothing else may pass: "!channel" would call everyone.

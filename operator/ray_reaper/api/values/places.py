@@ -49,7 +49,7 @@ ListedProject = Annotated[str, _PROJECT]
 Folder = Annotated[str, _FOLDER]
 Organization = Annotated[str, _ORGANIZATION]
 
-# Only what can match. A regular expression, or a glob on numbers, would exclude nothing and not say so.
+# A regular expression, or a glob on numbers, is refused, since it would silently exclude nothing.
 _WILD = "[*?]|\\x5b!?[A-Za-z0-9-]+\\x5d"
 _ID_GLOB = f"([A-Za-z]|{_WILD})(-*([A-Za-z0-9]|{_WILD}))*"
 _EXCLUSION_PATTERN = f"^((folders/)?[1-9][0-9]*|([A-Za-z0-9*?.-]+:)?{_ID_GLOB})$"
@@ -65,7 +65,7 @@ ProjectGlob = Annotated[
     ),
 ]
 
-# A region becomes part of a host name, so nothing but this shape gets through.
+# A region becomes part of a host name, so only this shape is accepted.
 _REGION_NAME = "[A-Za-z]+-[A-Za-z]+[0-9]+"
 _ZONE = f"^({_REGION_NAME})-[A-Za-z]$"
 _REGION_TEXT = text("a region", f"^{_REGION_NAME}$", 40, "write one such as us-central1", str.lower)

@@ -1,4 +1,4 @@
-"""The regions that Vertex AI serves. Its SDK's list lacks three of gcloud's, and takes seconds to import."""
+"""The regions that Vertex AI serves. The SDK's own list lacks three, and takes seconds to import."""
 
 # Without "global" and the multi-regions, which hold no persistent resources.
 VERTEX_REGIONS = (

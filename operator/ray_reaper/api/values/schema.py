@@ -1,4 +1,4 @@
-"""Pairing a value's parser with its schema in the CRD, so that the two cannot drift."""
+"""Pairing a value's parser with its schema in the CRD, so that the two always agree."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The registry in BigQuery, one attempt at a time. Retries are the sweep's."""
+"""The registry in BigQuery, one attempt at a time. The caller does the retries."""
 
 import asyncio
 from collections.abc import Callable, Collection
@@ -14,9 +14,9 @@ from ray_reaper.api.policy import PolicySpec
 from ray_reaper.cloud.bigquery.query import Query, Table, build_query, read_answer
 from ray_reaper.cloud.calls.threads import in_thread
 from ray_reaper.cloud.credentials import GoogleIdentity, auth_error, authorized_session
-from ray_reaper.cloud.errors import CHECK_PATH, CloudError, NotFoundError, TransientError, UnansweredError
+from ray_reaper.cloud.errors import CloudError, NotFoundError, TransientError
 from ray_reaper.cloud.refusals import refusal
-from ray_reaper.cloud.tls import tls_error
+from ray_reaper.cloud.tls import connection_error
 from ray_reaper.core.evidence.runs import RegistryRows
 
 _T = TypeVar("_T")
@@ -28,7 +28,7 @@ _ENDPOINT = f"https://{_SERVICE}"
 _GRANT = "grant roles/bigquery.jobUser on the project and roles/bigquery.dataViewer on the dataset"
 # The client's own retries go on for ten minutes and more. Its types do not say that None turns them off.
 _NO_RETRY: Any = None
-_PASSING = ("backendError", "internalError", "rateLimitExceeded", "jobRateLimitExceeded")
+_TRANSIENT = {"backendError", "internalError", "rateLimitExceeded", "jobRateLimitExceeded"}
 
 
 class RegistryClient:
@@ -67,7 +67,7 @@ class RegistryClient:
             return await _call(run, client.project)
 
         # The tables are described every time: a jobs table that appears later can hold the only live row.
-        # To save a round trip the query runs meanwhile, and counts only if they are as they were.
+        # To save a round trip, the query starts with the last schemas, and is repeated if they changed.
         key = spec.registry_project, registry.dataset, registry.table, registry.jobs_table
         last = self._last_tables.get(key)
         early = asyncio.ensure_future(query(last)) if last else None
@@ -79,7 +79,7 @@ class RegistryClient:
             raise
         finally:
             if early and not early.cancel() and not early.cancelled():
-                early.exception()  # seen, even if its answer was not wanted
+                early.exception()  # or asyncio would log it as never retrieved
 
     async def client_for(self, project: str) -> bigquery.Client:
         credentials = (
@@ -88,7 +88,7 @@ class RegistryClient:
             else await self._identity.credentials()
         )
         if project not in self._clients:
-            # Always named, because the client reads the emulator variable itself, and less forgivingly.
+            # Always set the endpoint, or the client would parse the emulator variable more strictly.
             endpoint = self._emulator or _ENDPOINT
             self._clients[project] = bigquery.Client(
                 project,
@@ -121,11 +121,11 @@ def _run(client: bigquery.Client, query: Query, timeout: float) -> list[list[str
     # Not query_and_wait, which on the emulator returns no rows and no error for a failed query.
     job = client.query(query.sql, config, retry=_NO_RETRY, job_retry=_NO_RETRY, timeout=timeout)
     rows = job.result(retry=_NO_RETRY, job_retry=_NO_RETRY, timeout=timeout, max_results=MOST_ROWS + 1)
-    # From the raw pages, since the client takes ten times as long to turn each cell into a value.
+    # Read the raw pages, since the client takes ten times as long to turn each cell into a value.
     records = [
         [cell["v"] for cell in row["f"]] for page in rows.pages for row in page.raw_page.get("rows", ())
     ]
-    # Or the job refers to itself, and holds its rows until a full garbage collection.
+    # The job's result is the job itself. That cycle would keep its rows until a full garbage collection.
     job.set_result(None)  # type: ignore[no-untyped-call]
     if len(records) > MOST_ROWS:
         raise CloudError(
@@ -143,8 +143,7 @@ async def _call(call: Callable[[], _T], project: str) -> _T:
     except GoogleAuthError as error:
         raise auth_error(error) from None
     except (requests.RequestException, exceptions.RetryError, OSError) as error:
-        cause = f"BigQuery did not answer ({type(error).__name__})"
-        raise tls_error(error, "BigQuery") or UnansweredError(cause, CHECK_PATH) from None
+        raise connection_error(error, "BigQuery") from None
 
 
 def _translated(error: exceptions.GoogleAPICallError, project: str) -> CloudError:
@@ -153,7 +152,7 @@ def _translated(error: exceptions.GoogleAPICallError, project: str) -> CloudErro
     # The error's own message starts with the request's URL, and ends with the whole query.
     text = str(details[0].get("message", error.message)) if details else error.message
     cause = f"BigQuery answered {int(error.code or 0)}: {text}"
-    if isinstance(error, exceptions.ServerError | exceptions.TooManyRequests) or reasons & {*_PASSING}:
+    if isinstance(error, exceptions.ServerError | exceptions.TooManyRequests) or reasons & _TRANSIENT:
         return TransientError(cause)
     if refused := refusal(error, cause, _SERVICE, _GRANT, [project]):
         return refused

@@ -21,10 +21,10 @@ _NUMBER = ("FLOAT", "FLOAT64", "INTEGER", "INT64", "NUMERIC", "BIGNUMERIC")
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """A table's path, of names that the policy model has checked, and its columns' types by lowered name."""
+    """A table and its schema."""
 
-    path: str
-    types: Mapping[str, str]
+    path: str  # safe to put into SQL, since the policy's model has checked its parts
+    types: Mapping[str, str]  # by the column's name in lower case
 
     def has(self, column: str) -> bool:
         return column.lower() in self.types
@@ -50,7 +50,7 @@ class Query:
 def build_query(spec: PolicySpec, run_ids: Collection[str], runs: Table, jobs: Table | None) -> Query:
     """Return a query for the latest rows of these runs, and for whether the table has any row at all.
 
-    Ids are compared folded, which finds the exact matches too, and come back as they are stored.
+    Ids are compared after `fold`, which spells them as in a cluster's name, and are returned as stored.
     """
     assert spec.registry is not None
     names = spec.registry.columns or Columns.model_construct()
@@ -72,7 +72,7 @@ def build_query(spec: PolicySpec, run_ids: Collection[str], runs: Table, jobs: T
             f" UNIX_MICROS({created}) AS began, CAST({end} AS FLOAT64) AS amount,"
             f" REGEXP_REPLACE(LOWER({run}), '{UNSPELLABLE}', '-') AS folded FROM `{table.path}` AS t\n"
             f") WHERE {wanted or 'FALSE'}\n"
-            # By the id as stored: two runs that fold alike are still two runs.
+            # Partition by the stored id, because two different runs can have the same folded id.
             f"QUALIFY {unordered} OR began = MAX(began) OVER (PARTITION BY run, job)"
         )
 

@@ -17,7 +17,7 @@ CALL_TIMEOUT = 10.0
 PATIENCE = 20.0
 _SHORTEST_ATTEMPT = 1.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
-# Few, since a person or a launch waits, but enough to outlast a bucket's one write a second to an object.
+# A person or a launch is waiting. Five attempts still span the second that a bucket needs between writes.
 _BLOCKING_ATTEMPTS = 5
 
 
@@ -28,7 +28,7 @@ def pauses(first: float, longest: float, growth: float = 2) -> Iterator[float]:
 
 
 class Attempts:
-    """The tries at one call: 20 seconds in all from the first, with jittered pauses between."""
+    """The attempts at one call, with jittered pauses. They end 20 seconds after the first began."""
 
     def __init__(self, longest: float, waits: Iterator[float] | None = None) -> None:
         self._longest = longest
@@ -36,7 +36,7 @@ class Attempts:
         self._deadline: float | None = None
 
     async def retry(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
-        """Repeat `attempt`, which may queue for as long as it must before it calls `make`."""
+        """Repeat `attempt` after transient errors. The deadline starts when it first calls `make`."""
         while True:
             try:
                 return await attempt()
@@ -47,7 +47,7 @@ class Attempts:
             await asyncio.sleep(pause)
 
     async def make(self, call: Callable[[float], Awaitable[_T]]) -> _T:
-        """Make one attempt. `call` is told its timeout, and is cut off if it ignores it."""
+        """Make one attempt. `call` is passed its timeout, and is cancelled if it runs longer."""
         timeout = min(self._longest, max(self._left(), _SHORTEST_ATTEMPT))
         try:
             async with asyncio.timeout(timeout):

@@ -1,4 +1,4 @@
-"""Which actors are Ray's own. They outlive the work that started them, so they say nothing of use."""
+"""Which actors are Ray's own. They outlive the work that started them, so they are no sign of use."""
 
 # Left behind by Ray Data, Train and LLM, and by job submission. Workflows and collective groups are
 # missing on purpose: a workflow can run on without its driver.
@@ -19,7 +19,7 @@ _NAMESPACES = frozenset(
 )
 _SERVE_CLASSES = frozenset({"ServeController", "ProxyActor", "HTTPProxyActor", "HAProxyManager"})
 _INTERNAL = "_ray_internal"
-# How the names of the same actors begin.
+# The prefixes of those actors' names.
 _NAMES = (
     _INTERNAL,
     "ActorLocationTracker",

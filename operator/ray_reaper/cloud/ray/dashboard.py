@@ -33,7 +33,7 @@ class DashboardClient:
             base = base_url(cluster.dashboard, emulated=self._emulated)
         except CloudError as error:
             return Silent(error.failure.cause, error.failure.fix, lasting=True)
-        # A fault on our side is not the dashboard's silence, since it was never asked.
+        # Without a token the dashboard was never asked, so the answer is Unclear and not Silent.
         try:
             async with asyncio.timeout(timeout):
                 headers = await self._headers()
@@ -56,9 +56,9 @@ class DashboardClient:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(total=None),
             trust_env=not self._emulated,
-            # No reading ahead of the parser, so that a cut is met only after all that came before it.
+            # Do not buffer ahead of the parser: aiohttp drops its buffer if the connection breaks.
             read_bufsize=1,
-            # aiohttp would unpack in steps of that size, so `fetch` unpacks.
+            # aiohttp would decompress in steps of that buffer size, so `fetch` decompresses instead.
             auto_decompress=False,
             headers={"Accept-Encoding": "gzip"},
         )
@@ -68,7 +68,7 @@ class DashboardClient:
 
 
 def base_url(address: str, *, emulated: bool) -> str:
-    """Return where to ask, or raise CloudError. A Google token must go to Google alone."""
+    """Return the dashboard's URL, or raise CloudError. The token must go only to Google's hosts."""
     if not address:
         raise CloudError("Vertex AI gives no dashboard address for it")
     if found := re.fullmatch(_LOOPBACK if emulated else _GOOGLE_HOST, address):

@@ -51,34 +51,34 @@ async def fetch(
     except (aiohttp.ClientError, OSError) as error:
         # Only the type: the text of such an error can quote the reply.
         kind = type(error).__name__
-        if reading.heard:
+        if reading.ray_answered:
             reading.failure = Failure(f"the reply from {route.path} was cut off ({kind})", OVERLOADED)
         elif named := tls_error(error, "the dashboard"):
             reading.failure = named.failure
         else:
-            reading.doubt(f"the dashboard could not be reached ({kind})", _NO_PATH)
+            reading.add_failure(f"the dashboard could not be reached ({kind})", _NO_PATH)
     reading.finished = True
 
 
 async def _note_status(response: aiohttp.ClientResponse, reading: Reading) -> None:
     status = response.status
     fix = _FIXES.get(status, OVERLOADED if status >= 500 else _IN_THE_WAY)
-    reading.doubt(f"{reading.route} answered {status}", fix)
+    reading.add_failure(f"{reading.route} answered {status}", fix)
     if status == 429 or status >= 500:
         # Ray's own error means that its head is up, and jobs may be running under it.
-        reading.heard = await response.content.read(len(_RAYS_ERROR)) == _RAYS_ERROR
+        reading.ray_answered = await response.content.read(len(_RAYS_ERROR)) == _RAYS_ERROR
 
 
 async def _read(
     response: aiohttp.ClientResponse, route: Route, reading: Reading, parsing: asyncio.Lock
 ) -> None:
-    reading.heard = True
+    reading.ray_answered = True
     outermost = dict if route.records_at else route.records_in
     slices = _Gzip().slices if response.headers.get("Content-Encoding") == "gzip" else _slices
     parser = RecordParser(route.records_at, route.fields, partial(route.take, reading), route.note_nested)
     with closing(parser):
         try:
-            # All that has come, at once: aiohttp drops what it still holds when a connection is cut.
+            # Take everything that has arrived, since aiohttp drops its buffer if the connection breaks.
             while arrived := await response.content.readany():
                 for text in slices(arrived):
                     # One slice in each turn of the event loop, however many long replies are arriving.
@@ -91,7 +91,7 @@ async def _read(
                 reading.failure = Failure(f"the reply from {route.path} {error}")
                 return
     if parser.found is not route.records_in:
-        reading.heard, reading.work, reading.omitted, reading.sessions = False, [], 0, []
+        reading.ray_answered, reading.work, reading.omitted, reading.sessions = False, [], 0, []
         reading.failure = Failure(f"the reply from {route.path} is not Ray's", _IN_THE_WAY)
     else:
         route.finish(reading, parser.envelope, parser.count)

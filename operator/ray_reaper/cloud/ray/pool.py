@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from ray_reaper.core.cluster import Identity, RayCluster
 from ray_reaper.core.evidence.activity import Activity, Unclear
 
-# A question takes five round trips, so at 200 ms each this asks 10,000 dashboards in 160 s.
-# It holds up to three TLS connections, of 300 KB each.
+# Asking one dashboard takes five round trips, so at 200 ms each, 10,000 dashboards take 160 s.
+# Each holds up to three TLS connections, of 300 KB each.
 AT_ONCE = 64
 SLOW_AT_ONCE = 32
 SLOW_AFTER = 5.0
-# With the 30 s that the last question may take, this ends within the default interval.
+# With the 30 s that the last dashboard may take, a sweep ends within the default interval.
 WITHIN = 240.0
 _REMEMBERED = 50_000
 
@@ -29,12 +29,12 @@ _NEVER = _LastTurn()
 
 
 class ProbePool:
-    """Slow dashboards have lanes of their own, so that those which hang hold up no others."""
+    """Slow dashboards have slots of their own, so that those which hang do not delay the rest."""
 
     def __init__(self, ask: Callable[[RayCluster], Awaitable[Activity]]) -> None:
         self._ask = ask
-        self._lanes = asyncio.Semaphore(AT_ONCE)
-        self._slow_lanes = asyncio.Semaphore(SLOW_AT_ONCE)
+        self._slots = asyncio.Semaphore(AT_ONCE)
+        self._slow_slots = asyncio.Semaphore(SLOW_AT_ONCE)
         self._turns: OrderedDict[tuple[str, Identity], _LastTurn] = OrderedDict()
 
     async def ask_all(
@@ -47,7 +47,7 @@ class ProbePool:
     ) -> dict[Identity, Activity]:
         """Ask those that are `due` first, and then those that `asker` asked longest ago.
 
-        No question starts after `within` seconds. A cluster that was not asked by then is Unclear.
+        No dashboard is first asked after `within` seconds. A cluster that was not asked by then is Unclear.
         """
         clock = asyncio.get_running_loop().time
         deadline = clock() + within
@@ -68,19 +68,19 @@ class ProbePool:
             await asyncio.wait([question], timeout=SLOW_AFTER)
             if question.done():
                 return
-            if self._slow_lanes.locked():
+            if self._slow_slots.locked():
                 question.cancel()
                 put_off.append(cluster)
                 self._remember(asker, cluster, self._last_turn(asker, cluster)._replace(slow=True))
             else:
-                await self._slow_lanes.acquire()
-                question.add_done_callback(lambda _: self._slow_lanes.release())
+                await self._slow_slots.acquire()
+                question.add_done_callback(lambda _: self._slow_slots.release())
 
         quick, slow = self._queues(clusters, frozenset(due), asker)
         async with asyncio.TaskGroup() as group:
-            group.create_task(_run_each(ask, slow, self._slow_lanes, deadline))
-            await _run_each(ask_until_slow, quick, self._lanes, deadline)
-            await _run_each(ask, put_off, self._slow_lanes, deadline)
+            group.create_task(_run_each(ask, slow, self._slow_slots, deadline))
+            await _run_each(ask_until_slow, quick, self._slots, deadline)
+            await _run_each(ask, put_off, self._slow_slots, deadline)
         return answers
 
     def _queues(
@@ -88,8 +88,8 @@ class ProbePool:
     ) -> tuple[list[RayCluster], list[RayCluster]]:
         """Return those that were quick last time, or are new, and those that were slow."""
         turns = [(cluster, self._last_turn(asker, cluster)) for cluster in clusters]
-        # A new process remembers no turns, so each run starts elsewhere. The generator is our own,
-        # because a launcher that calls the library may have seeded the global one.
+        # Shuffled, or every new process would run out of time at the same clusters. The generator is
+        # our own, because a launcher that calls the library may have seeded the global one.
         random.Random(asyncio.get_running_loop().time()).shuffle(turns)
         turns.sort(key=lambda each: (each[0].identity not in due, each[1].asked_at))
         return [each for each, last in turns if not last.slow], [each for each, last in turns if last.slow]
@@ -107,18 +107,18 @@ class ProbePool:
 async def _run_each(
     ask: Callable[[RayCluster], Coroutine[Any, Any, None]],
     clusters: Sequence[RayCluster],
-    lanes: asyncio.Semaphore,
+    slots: asyncio.Semaphore,
     deadline: float,
 ) -> None:
-    """Wait for one lane at a time, so that calls which share the lanes get them in turn."""
+    """Wait for one slot at a time, so that calls which share the slots get them in turn."""
     async with asyncio.TaskGroup() as group:
         for cluster in clusters:
             if asyncio.get_running_loop().time() >= deadline:
                 return
             try:
                 async with asyncio.timeout_at(deadline):
-                    await lanes.acquire()
+                    await slots.acquire()
             except TimeoutError:
                 return
-            group.create_task(ask(cluster)).add_done_callback(lambda _: lanes.release())
+            group.create_task(ask(cluster)).add_done_callback(lambda _: slots.release())
             await asyncio.sleep(0)  # Starting them all in one turn would stall the event loop.

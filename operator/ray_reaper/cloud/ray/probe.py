@@ -1,4 +1,4 @@
-"""The requests that make up one question to a dashboard, and their order."""
+"""The requests that find out one cluster's activity, and their order."""
 
 import asyncio
 from collections import OrderedDict
@@ -17,8 +17,8 @@ from ray_reaper.cloud.ray.session_routes import (
 from ray_reaper.core.cluster import Identity
 from ray_reaper.core.evidence.activity import Activity
 
-# Shares of the time-out. The job list waits 5 seconds of 30 for the other routes, and a route
-# that only refines a time is given up after 20.
+# Fractions of the timeout. Of 30 seconds, the request for jobs waits up to 5 for the other routes,
+# and a route that only refines a time is abandoned after 20.
 _HEAD_START = 1 / 6
 _REFINING = 2 / 3
 # Each state is a request of its own, and an actor may move on between two. So each is asked for after
@@ -26,7 +26,7 @@ _REFINING = 2 / 3
 _ACTOR_ROUNDS = (("ALIVE", "DEPENDENCIES_UNREADY"), ("PENDING_CREATION", "RESTARTING"))
 _SESSIONS_REMEMBERED = 10_000
 
-# The last detailed list of each session's tasks. It holds until their count changes.
+# The last detailed list of each session's tasks. It is reused until their count changes.
 TaskEnds = OrderedDict[tuple[Identity, Session], Reading]
 
 
@@ -51,7 +51,7 @@ class Probe:
         try:
             async with asyncio.timeout_at(self._began + self._timeout):
                 await self._look_for_work()
-                if self._all_quiet():
+                if self._no_work_or_failure():
                     await self._look_for_last_use()
         except TimeoutError:
             # The deadline can fall between two requests, where every reading so far is finished.
@@ -59,18 +59,18 @@ class Probe:
         return combine(self._readings, self._tasks, self._timeout)
 
     async def _look_for_work(self) -> None:
-        # Jobs last: an application or actor made meanwhile then still shows, as the driver that made it.
+        # Ask for jobs last. If an application or actor is made meanwhile, the job that made it shows.
         jobs = Reading(JOBS.path)
         self._readings.append(jobs)
         async with asyncio.TaskGroup() as group:
             others = [group.create_task(self._read(SERVE)), group.create_task(self._read_actors())]
-            # But a route that hangs must not hide a running job.
+            # Wait only briefly, so that a route that hangs does not hide a running job.
             _, late = await asyncio.wait(others, timeout=self._timeout * _HEAD_START)
             await self._get(JOBS, jobs)
             if any(each.work for each in self._readings):
                 for task in late:
                     task.cancel()
-        if late and self._all_quiet():  # then jobs were not last after all
+        if late and self._no_work_or_failure():  # the late routes answered after the jobs were read
             await self._read(JOBS)
 
     async def _read_actors(self) -> None:
@@ -78,7 +78,7 @@ class Probe:
             async with asyncio.TaskGroup() as group:
                 for state in states:
                     group.create_task(self._read(actors_in(state)))
-        if self._all_quiet():
+        if self._no_work_or_failure():
             await self._read(actors_in("ALIVE"))
 
     async def _look_for_last_use(self) -> None:
@@ -89,19 +89,19 @@ class Probe:
             group.create_task(self._read_if_possible(actor_deaths()))
             if sessions := sessions_in(self._readings):
                 await self._read_sessions(sessions)
-        if clock() - jobs_read > self._timeout * _HEAD_START and self._all_quiet():
+        if clock() - jobs_read > self._timeout * _HEAD_START and self._no_work_or_failure():
             await self._read(JOBS)  # A job may have started meanwhile.
 
     async def _read_sessions(self, sessions: Sequence[Session]) -> None:
         own_actors = sorted({actor for each in self._readings for actor in each.own_actors})
-        # The cheapest for the head node come first, and the first sign of work ends the asking.
+        # Start with the route that is cheapest for the head node, and stop at the first sign of work.
         for route in (RESOURCES, unfinished_tasks(own_actors)):
             await self._read(route)
-            if not self._all_quiet():
+            if not self._no_work_or_failure():
                 return
         counts = {each: (await self._read(task_count(each, own_actors))).matching for each in sessions}
         total = sum(counts.values())
-        known = total <= MOST_DETAILED and self._all_quiet()
+        known = total <= MOST_DETAILED and self._no_work_or_failure()
         for session, count in counts.items():
             if known and count:
                 known = await self._read_task_ends(session, count, own_actors)
@@ -137,5 +137,5 @@ class Probe:
                 await self._get(route, reading)
         return reading
 
-    def _all_quiet(self) -> bool:
+    def _no_work_or_failure(self) -> bool:
         return not any(each.work or (each.failure and each.needed) for each in self._readings)

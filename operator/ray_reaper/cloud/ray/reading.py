@@ -29,15 +29,15 @@ class SessionTasks(NamedTuple):
 
 @dataclass(slots=True)
 class Reading:
-    """Filled in while the reply arrives, so that what it showed outlasts a deadline or a cut."""
+    """Filled in while the reply arrives, so work is still reported if the reply is cut short."""
 
     route: str
-    needed: bool = True  # False if it only refines a time, so that its failure spoils no answer
+    needed: bool = True  # False if it only refines a time. Its failure is then ignored
     status: int | None = None
-    heard: bool = False  # something answered, and nothing says that it was not Ray
+    ray_answered: bool = False  # False for no reply, and for one that is clearly not from Ray
     finished: bool = False
     work: list[str] = field(default_factory=list)
-    omitted: int = 0
+    omitted: int = 0  # how much more work there is than `work` names
     sessions: list[Session] = field(default_factory=list)
     own_actors: list[str] = field(default_factory=list)  # the ids of those that run Ray's housekeeping
     matching: int = 0  # how many rows of a listing match its filters, sent or not
@@ -57,7 +57,8 @@ class Reading:
         else:
             self.last_end = max(time, self.last_end or time)
 
-    def doubt(self, cause: str, fix: str = "") -> None:
+    def add_failure(self, cause: str, fix: str = "") -> None:
+        """Only the first failure is kept."""
         self.failure = self.failure or Failure(cause, fix)
 
 
@@ -104,10 +105,11 @@ def _any_answered(readings: Sequence[Reading]) -> bool:
     # the same status on the other routes too.
     errors = {each.status for each in readings if each.failure}
     return any(
-        each.heard or (each.finished and not each.failure and each.status not in errors) for each in readings
+        each.ray_answered or (each.finished and not each.failure and each.status not in errors)
+        for each in readings
     )
 
 
 def _late(reading: Reading, timeout: float) -> Failure:
-    what = "finish its answer" if reading.heard else "answer"
+    what = "finish its answer" if reading.ray_answered else "answer"
     return Failure(f"the dashboard did not {what} in {timeout:g}s ({reading.route})", OVERLOADED)

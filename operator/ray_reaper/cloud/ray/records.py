@@ -11,13 +11,13 @@ LARGEST_VALUE = 16 << 20
 _DEEPEST = 200
 
 Record = dict[str, Any]
-Keys = list[str | None]  # the way to a value; None stands for a list's item
+Keys = list[str | None]  # the path to a value; None stands for a list's item
 Envelope = dict[tuple[str | None, ...], Any]
 KEY = "(key)"  # the field that holds a record's own key, where the records are a mapping's values
 
 
 class MalformedError(Exception):
-    """The text cannot be read on. Unlike the parser's errors, this one never quotes it."""
+    """The text cannot be parsed any further. Unlike the parser's errors, this one never quotes it."""
 
 
 class RecordParser:
@@ -36,7 +36,7 @@ class RecordParser:
         self.outermost: type | None = None  # list or dict, once the text has begun as one
         self.found: type | None = None  # list or dict, once the records have begun
         self.count = 0
-        self.envelope: Envelope = {}  # the `fields` on the way to them, by path
+        self.envelope: Envelope = {}  # the `fields` that lie outside the records, by path
         self._path = list(path)
         self._fields = frozenset(fields)
         self._take = take
@@ -44,7 +44,7 @@ class RecordParser:
         self._keys: Keys = []  # where the parser is
         self._among_records = False
         self._record: Record | None = None
-        self._held = 0
+        self._held = 0  # bytes fed since the last event, which belong to one unfinished value
         self._events = ijson.sendable_list()
         self._parser = ijson.basic_parse_coro(self._events)
 
@@ -55,7 +55,7 @@ class RecordParser:
             raise MalformedError("is not valid JSON") from None
         finally:
             self._held = 0 if self._events else self._held + len(chunk)
-            self._follow_events()  # also those before an error: they may show work
+            self._follow_events()  # even after an error, since the events before it may show work
         if self._held > LARGEST_VALUE:
             raise MalformedError(f"has a single value of over {LARGEST_VALUE >> 20} MiB")
 
@@ -67,7 +67,7 @@ class RecordParser:
             raise MalformedError("ends half way") from None
 
     def close(self) -> None:
-        """Hand over what there is of a record that was cut short."""
+        """If the text ended inside a record, pass the fields read so far to `take`."""
         with suppress(MalformedError):
             self.finish()
         self._end_record()

@@ -1,6 +1,6 @@
 """The dashboard's routes, and what their replies mean.
 
-A reply can hold secrets, so only names and times leave here.
+A reply can hold secrets, so only names and times are taken from it.
 """
 
 import re
@@ -46,7 +46,7 @@ class Listing(NamedTuple):
     """The counts that come with a list from Ray's state API."""
 
     total: int
-    examined: int  # before the cut at 10,000
+    examined: int  # Ray examines at most 10,000
     matching: int  # of those examined
     sent: int
 
@@ -63,6 +63,8 @@ def state_route(
     take: Callable[[Reading, Record], None],
     suffices: Callable[[Listing], bool] = lambda listing: listing.is_whole,
 ) -> Route:
+    """Return a route of Ray's state API. `suffices` says whether a reply has enough of the list."""
+
     def finish(reading: Reading, envelope: Envelope, count: int) -> None:
         match [envelope.get(("result",)), *(envelope.get(("data", "result", key)) for key in _LISTING)]:
             # An error in Ray's control store comes as an empty list with a warning.
@@ -71,7 +73,7 @@ def state_route(
             ):
                 reading.matching = matching + total - examined
             case _:
-                reading.doubt(f"Ray's list at {path} is incomplete")
+                reading.add_failure(f"Ray's list at {path} is incomplete")
 
     names = ("filter_keys", "filter_predicates", "filter_values")
     return Route(
@@ -93,13 +95,13 @@ def _take_job(reading: Reading, job: Record) -> None:
     elif status in _LIVE_JOB:
         reading.add_work(_describe_job(job))
     elif not isinstance(status, str):
-        reading.doubt("a job has no status")
+        reading.add_failure("a job has no status")
     elif status not in _ENDED_JOB:
-        reading.doubt(f"a job has the status {one_line(status, 32)}, which this version does not know")
+        reading.add_failure(f"a job has the status {one_line(status, 32)}, which this version does not know")
     elif ended := time_of(job.get("end_time")):
         reading.add_end(ended)
     else:
-        reading.doubt("a job that has ended has no end time")
+        reading.add_failure("a job that has ended has no end time")
 
 
 def _session(job: Record) -> Session | None:
@@ -141,7 +143,7 @@ def _take_actor(reading: Reading, actor: Record) -> None:
     if state == "DEAD":
         return
     if not (isinstance(namespace, str) and isinstance(class_name, str)):
-        reading.doubt("a live actor has no namespace or no class")
+        reading.add_failure("a live actor has no namespace or no class")
     elif not is_rays_own(namespace, class_name, name := str(actor.get("name") or "")):
         kind = "detached actor" if actor.get("is_detached") else "actor"
         doing = _ACTOR_STATES.get(str(state or "ALIVE"), "starting")
@@ -182,7 +184,7 @@ def actors_in(state: str) -> Route:
 
 
 def actor_deaths() -> Route:
-    """The web page's own route, and the only one that says when an actor died."""
+    """The route behind the dashboard's Actors page. No other says when an actor died."""
     return Route(
         path="/logical/actors",
         # Ray repeats its last reply to the same query, however old. Only a newer Ray knows `nocache`.

@@ -17,18 +17,18 @@ _TASKS = "/api/v0/tasks"
 _ENDED = ("FINISHED", "FAILED")
 _FIELDS = ("state", "name", "end_time_ms")
 _DEMANDS = ("resourceDemand", "pgDemand", "requestDemand")
-# Objects stay for as long as a notebook's variables do, and Ray pins its own actors to the head node.
+# No sign of work: a notebook's variables fill the object store, and Ray's own actors use the head node.
 _NOT_USE = re.compile(r"object_?store_?memory|node:_*internal_?head_*", re.IGNORECASE)
 _LEAST_USE = 0.00005  # Ray counts in steps of 0.0001, and subtracts them as floats.
 _STALE_AFTER = 300  # Ray writes its report every 5 seconds.
 
 
 def unfinished_tasks(own_actors: Sequence[str]) -> Route:
-    """Of any job. Without the filters, 10,000 finished tasks would hide the running ones."""
+    """List them for all jobs. Without the filters, 10,000 finished tasks would hide the running ones."""
 
     def is_whole(listing: Listing) -> bool:
-        # `total` also counts tasks that Ray has forgotten, so it shows a cut only on a Ray before 2.42,
-        # which filters after the cut.
+        # `total` also counts tasks that Ray has forgotten, so alone it does not mean that the list was cut.
+        # Ray before 2.42 filters after cutting the list, and then `examined` is above `matching`.
         return listing.is_whole or listing.sent == listing.matching == listing.examined
 
     filters = [*(("state", "!=", state) for state in _ENDED), *_other_than(own_actors)]
@@ -60,7 +60,7 @@ def _take_task(reading: Reading, task: Record) -> None:
     elif ended := time_of(task.get("end_time_ms")):
         reading.add_end(ended)
     else:
-        reading.doubt("a task that has ended has no end time")
+        reading.add_failure("a task that has ended has no end time")
 
 
 def _note_load(status: Record, keys: Keys, value: object) -> None:
@@ -78,7 +78,7 @@ def _take_status(reading: Reading, status: Record) -> None:
     if not (used and all(isinstance(each, int | Decimal) for each in (written, *used.values()))):
         return
     if time.time() - float(status["time"]) > _STALE_AFTER:
-        reading.doubt("Ray's report of its resources is out of date")
+        reading.add_failure("Ray's report of its resources is out of date")
         return
     reading.matching += 1
     # A placement group adds resources of its own, with names that mean nothing to a reader.
@@ -91,7 +91,7 @@ def _take_status(reading: Reading, status: Record) -> None:
 
 def _check_status(reading: Reading, *_: object) -> None:
     if not reading.matching:
-        reading.doubt("Ray does not report its resources")
+        reading.add_failure("Ray does not report its resources")
 
 
 # Only this shows a placement group, or a task that has its events turned off.

@@ -1,1 +1,1 @@
-"""History in the store: where its objects lie, and writing and reading them."""
+"""History in the store: the keys of its objects, and writing and reading them."""

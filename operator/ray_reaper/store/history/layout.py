@@ -1,4 +1,4 @@
-"""Where history lies, and one mark for each trial.
+"""The keys of the history's objects, and the mark in which each trial records its last sweep.
 
 Events are in `history/DAY/TIME-RANDOM-NAMES.jsonl`, and usage is in `history/DAY/usage-RANDOM.jsonl`.
 """
@@ -48,7 +48,7 @@ def has_only_usage(key: str) -> bool:
 
 
 def may_name(key: str, name: str) -> bool:
-    """An object that someone else has named may hold any cluster."""
+    """Return whether the object may have a line about the cluster. A key with no Bloom filter may."""
     found = _NAMES.search(key)
     return not found or not _bits_of(name) & ~int(found[1], 16)
 
@@ -63,12 +63,12 @@ def encode_mark(policy: str, since: datetime, mark: TrialMark) -> bytes:
 
 
 def decode_mark(data: bytes) -> tuple[TrialId, TrialMark]:
-    """Take any bytes, and raise only DamagedError."""
+    """Accept any bytes, and raise only DamagedError."""
     fields = objects.decode(data)
     try:
         billed = _BILLED.validate_python(fields.get("billed", {}))
     except ValidationError:
-        raise DamagedError("its billed is not dollars and a time for each cluster") from None
+        raise DamagedError("its field billed does not have dollars and a time for each cluster") from None
     last_sweep = objects.decode_time(fields, "lastSweep")
     trial = str(fields.get("policy")), objects.decode_time(fields, "since")
     return trial, TrialMark(last_sweep, {key: Billed(*pair) for key, pair in billed.items()})

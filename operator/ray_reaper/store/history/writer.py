@@ -1,4 +1,4 @@
-"""Writing history in the background, so that a store that is slow or away holds up no delete."""
+"""Writing history in the background, so that a slow or unreachable store delays no delete."""
 
 import asyncio
 import logging
@@ -40,7 +40,7 @@ class _Batch:
     lines: list[bytes] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     size: int = 0
-    key: str = ""  # set by the first try. No line is added after it, since that try may have arrived
+    key: str = ""  # set by the first attempt, which may have succeeded, so no line is added after it
 
     def takes(self, line: HistoryLine) -> bool:
         same_day = layout.day_folder(line.time) == layout.day_folder(self.time)
@@ -53,15 +53,15 @@ class HistoryWriter:
     def __init__(
         self, store: Store, run: Callable[[Callable[[], object]], Awaitable[object]] = in_thread
     ) -> None:
-        self.failure: Failure | None = None  # until all that was waiting has been written
+        self.failure: Failure | None = None  # cleared once everything pending has been written
         self.dropped = 0
         self._store, self._run = store, run
         self._batches: deque[_Batch] = deque()
         self._marks: dict[str, bytes] = {}
         self._sources: deque[UsageSource] = deque()
-        self._usage_tried = 0  # lines of a write that has not succeeded
+        self._usage_tried = 0  # how many usage lines are in a write that has not succeeded yet
         self._task: asyncio.Task[None] | None = None
-        self._writing = asyncio.Lock()  # a line that comes during a close starts a second writer
+        self._writing = asyncio.Lock()  # a line that is added during `close` starts a second task
 
     @property
     def pending(self) -> int:
@@ -92,12 +92,12 @@ class HistoryWriter:
         self._start()
 
     def mark_trial(self, policy: str, since: datetime, mark: TrialMark) -> None:
-        """Record that the trial still follows its clusters. A report counts none of them past its mark."""
+        """Record the trial's latest sweep. A report counts no avoidable dollars after that time."""
         self._marks[layout.mark_key(policy, since)] = layout.encode_mark(policy, since, mark)
         self._start()
 
     def draw_usage_from(self, source: UsageSource) -> None:
-        """Usage waits in its source, so that no amount of it fills our memory or holds up an event."""
+        """Usage is fetched a portion at a time, so it cannot fill the memory or delay an event."""
         if source not in self._sources:
             self._sources.append(source)
         self._start()
@@ -155,7 +155,7 @@ class HistoryWriter:
     async def _write_all(self) -> None:
         if self._batches or self._marks or self._sources:
             await self._call(partial(require_store, self._store, _TIMEOUT))
-        # Lines first: a mark must not say that a trial looked while what it saw is still unwritten.
+        # Events go before marks, so that a trial's mark never covers a sweep whose events are unwritten.
         while self._batches or self._marks or self._sources:
             if self._batches:
                 await self._write_batch()
@@ -168,9 +168,9 @@ class HistoryWriter:
         try:
             await self._call(partial(self._store.write, batch.key, b"".join(batch.lines), _TIMEOUT, ABSENT))
         except ObjectChangedError:
-            pass  # an earlier try arrived, although its answer did not
+            pass  # an earlier attempt succeeded, but its reply was lost
         except CloudError:
-            self._batches.rotate(-1)  # one day's folder that we may not write must not block the next day's
+            self._batches.rotate(-1)  # so that one folder that cannot be written does not block other days
             raise
         self._batches.popleft()
 
@@ -178,7 +178,7 @@ class HistoryWriter:
         key, data = next(iter(self._marks.items()))
         await self._call(partial(self._store.write, key, data, _TIMEOUT))
         if (latest := self._marks.pop(key)) != data:
-            self._marks[key] = latest  # a newer one came meanwhile, and goes behind the other trials'
+            self._marks[key] = latest  # a newer mark came during the write: queue it last
 
     async def _write_usage(self) -> None:
         if (portion := self._sources[0]()) is None:
@@ -193,7 +193,7 @@ class HistoryWriter:
 
     async def _call(self, call: Callable[[], object]) -> None:
         try:
-            async with asyncio.timeout(_TIMEOUT + 2):  # a file system that hangs obeys no timeout
+            async with asyncio.timeout(_TIMEOUT + 2):  # a hung file system ignores the timeout of the call
                 await self._run(call)
         except TimeoutError:
             raise out_of_time() from None
