@@ -53,7 +53,10 @@ def plan(stage: Stage, pod: Pod) -> None:
 
     statuses = watch(stage, pod, faults_in)
     _kubectl(stage, "get", "rayreappolicy")
-    for status in statuses.values():
+    for name, status in statuses.items():
+        assert status.summary is not None
+        narration.output("")
+        say(f"{name}: {status.summary.plan}")
         narration.output("")
         narration.plan(status.plan)
 
