@@ -9,6 +9,7 @@ from ray_reaper.cloud.ray.session_routes import MOST_DETAILED
 from ray_reaper.sandbox.demo.dashboard import session, task
 
 PROJECT = ("--project", "acme-ml")
+DEAR = {"minHourlyCost": 20}
 TTLS = ("--idle-ttl", "1h", "--connected-idle-ttl", "4h")
 EVERY_CLUSTER = {"registry": None, "selector": {"matchAll": True}}
 
@@ -50,6 +51,21 @@ def test_the_flags_alone_reap_an_open_notebook_and_no_other(cli, vertex, noteboo
         "0.51",
         entry["reapAt"],
     )
+
+
+def test_a_first_plan_says_what_open_notebooks_cost_and_which_flag_judges_them(cli, notebooks):
+    first = "reap-clusters", *PROJECT, "--idle-ttl", "4h"
+    (hint,) = [line for line in cli(*first).stdout.splitlines() if "--connected-idle-ttl" in line]
+    assert "2 clusters, about $0.51/h" in hint
+
+    followed = cli(*first, *hint.split()[-2:]).stdout
+    assert "under connectedIdleTTL 1d" in followed and "--connected-idle-ttl" not in followed
+
+
+def test_a_projects_total_counts_its_open_notebooks_as_unused(cli, vertex, notebooks):
+    vertex.hierarchy.add_project("acme-ml", "organizations/88123")
+    table = cli("list", "--organization", "88123", "--idle").stdout
+    assert ["acme-ml", "4", "1.02", "2", "0.51"] in [line.split() for line in table.splitlines()]
 
 
 def test_a_cell_that_runs_after_the_plan_saves_the_cluster(cli, vertex, notebooks, after_plan):
@@ -132,6 +148,7 @@ def test_a_bad_label_that_alone_keeps_a_cluster_fails_the_command(cli, vertex, d
     assert (result.exit_code, by_name(result, "reason"), vertex.deletes) == (1, {"nb": "LabelInvalid"}, [])
     (error,) = result.json["errors"]
     assert error["source"] == "label" and "such as 90m" in error["message"]
+    assert error["message"].startswith("nb cannot be judged")
 
 
 def test_commands_obey_the_labels_and_the_library_does_not(cli, launches):
@@ -185,3 +202,19 @@ def test_validate_warns_of_policies_that_overlap_with_different_ttls(cli, policy
     team = policy("team", registry=None, selector={"matchLabels": {"team": "vision"}}, idleTTL="1h")
     result = cli("validate", team, policy("other", **EVERY_CLUSTER | {"idleTTL": "8h"} | fields))
     assert result.exit_code == 0 and ("same clusters as team" in result.stderr) is overlaps
+
+
+@pytest.mark.parametrize(
+    ("fields", "path"),
+    [
+        ({"connectedIdleTTL": "2h"}, "spec"),
+        ({"overrides": [{"name": "a", "match": DEAR, "connectedIdleTTL": "2h"}]}, "spec.overrides[0]"),
+        ({"overrides": [{"name": "a", "match": DEAR, "connectedIdleTTL": "2h", "idleTTL": "1h"}]}, None),
+        ({"connectedIdleTTL": "8h"}, None),
+    ],
+)
+def test_validate_warns_of_a_connected_ttl_that_the_idle_ttl_outlasts(cli, policy, fields, path):
+    (found,) = cli("validate", policy(idleTTL="8h", **fields), "-o", "json").json["policies"]
+    assert [each.partition(": ")[0] for each in found["warnings"]] == [f"{path}.connectedIdleTTL"] * bool(
+        path
+    )

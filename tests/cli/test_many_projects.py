@@ -79,6 +79,8 @@ def test_list_totals_by_project_and_says_who_is_idle_since_when(cli, company, da
         "hourlyCost": cost,
         "idle": 1,
         "idleHourlyCost": cost,
+        "unused": 1,
+        "unusedPerHour": cost,
     }
     # The one in ERROR has no Ray to ask, but the silent one leaves the answer incomplete.
     assert (result.exit_code, [(e["source"], e["project"]) for e in result.json["errors"]]) == (

@@ -58,6 +58,14 @@ def test_what_is_no_id_is_refused_with_a_form_that_works(chat_id):
         policy(notify={"secretRef": {"name": "hook"}, "owners": {"label": "o", "mentions": {"a": chat_id}}})
 
 
+async def test_a_warning_says_why_and_when_and_nothing_of_the_webhook(rig):
+    idle(rig)
+    watching(rig, "slack")
+    await sleep(1)
+    assert "past idleTTL 1h\n" in (text := rig.posts[0]["text"]) and "Goes at" in text
+    assert "webhook" not in text
+
+
 async def test_json_names_the_owner_if_there_is_one(rig):
     idle(rig, "carol")
     idle(rig, None, "nobodys")

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
-from ray_reaper.api.override import Match
+from ray_reaper.api.override import Match, Override
 from ray_reaper.api.policy import PolicySpec
+from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.regions import VERTEX_REGIONS
 
 
@@ -18,6 +19,7 @@ def warnings_about(spec: PolicySpec) -> list[str]:
     ]
     if spec.scope and spec.scope.match_labels and not (spec.scope.folders or spec.scope.organization):
         warnings.append("spec.scope.matchLabels: has no effect on named projects: add folders, or remove it")
+    warnings += _connected_ttls_too_short(spec)
     overrides = spec.overrides or ()
     for index, later in enumerate(overrides):
         if hider := next((each for each in overrides[:index] if _covers(each.match, later.match)), None):
@@ -26,6 +28,19 @@ def warnings_about(spec: PolicySpec) -> list[str]:
                 f"matches all that it does: move it above {hider.name}"
             )
     return warnings
+
+
+def _connected_ttls_too_short(spec: PolicySpec) -> Iterator[str]:
+    """The longer of the two idle TTLs applies to an open notebook, which is easy to miss in an override."""
+    overrides = {f"spec.overrides[{index}]": each for index, each in enumerate(spec.overrides or ())}
+    sections: dict[str, PolicySpec | Override] = {"spec": spec, **overrides}
+    for path, section in sections.items():
+        connected, idle = section.connected_idle_ttl, section.idle_ttl or spec.idle_ttl
+        if connected and idle and connected < idle:
+            yield (
+                f"{path}.connectedIdleTTL: is shorter than idleTTL {format_duration(idle)}, which applies "
+                f"instead: set idleTTL to {format_duration(connected)} or less beside it"
+            )
 
 
 def _covers(wide: Match, narrow: Match) -> bool:

@@ -19,7 +19,7 @@ from ray_reaper.core.state.document import Change, Kind
 from ray_reaper.core.state.transitions import after_notice
 from ray_reaper.sweep.large_fleets import off_the_loop
 from ray_reaper.sweep.result import SweepResult
-from ray_reaper.views.notices import Message, Notice, messages_of
+from ray_reaper.views.notices import Message, Notice, messages_of, warning_of
 
 # Sends a JSON body to a webhook's URL. A Failure never quotes the URL.
 Post = Callable[[str, Mapping[str, Any]], Awaitable[Failure | None]]
@@ -102,7 +102,7 @@ class Notifier:
         if mode is Mode.PAUSED and not state.paused:
             # A pause that could not be read ends with no new warning, so no owner may be told to rely on it.
             mode = Mode.DRY_RUN if state.dry_run else Mode.ENFORCE
-        entries = {identity: decision.entry() for identity, decision in planned.items()}
+        entries = {identity: warning_of(decision) for identity, decision in planned.items()}
         identities = {entry.cluster_key: identity for identity, entry in entries.items()}
         warnings = [Change(Kind.PLANNED, entry, state.records[key].labels) for key, entry in entries.items()]
         namespace, _, name = self._backend.policy.key.partition("/")

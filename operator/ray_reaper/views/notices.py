@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from ray_reaper.api.policy import Owners
-from ray_reaper.api.status import Entry, Mode, Verdict
+from ray_reaper.api.status import Entry, Mode, Reason, Verdict
 from ray_reaper.api.values.text import one_line
 from ray_reaper.core.cost.estimate import describe_price
+from ray_reaper.core.decision import Decision
 from ray_reaper.core.scope.fairness import in_turns
 from ray_reaper.core.state.document import Change, Kind
 
@@ -71,6 +72,13 @@ _LIVE_TEXT = re.compile(r"(?<=[@#&])|(?<=:)(?=\S)|(?<=\w\.)(?=[^\W\d])")
 # Look-alikes need no decoding, so they read the same in every chat. A command must stay exact.
 _LOOKALIKES = str.maketrans("<>`", "‹›'")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def warning_of(decision: Decision) -> Entry:
+    """Return a planned cluster's entry. Its owner is told why and when it goes, not how far the count is."""
+    entry = decision.entry()
+    confirming = decision.reason is Reason.CONFIRMING and decision.reap_at
+    return entry.model_copy(update={"message": decision.ruling.message}) if confirming else entry
 
 
 def messages_of(notice: Notice, format: Literal["slack", "json"]) -> list[Message]:

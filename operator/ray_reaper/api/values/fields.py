@@ -185,7 +185,7 @@ parse_resource = _RESOURCE.parse
 
 def _parse_price(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 10**6:
-        raise ValueError(f"{quoted(value)} is not a price: write US dollars an hour, such as 0.35")
+        raise ValueError(f"{quoted(value)} is not a price: write US dollars an hour, such as 0.35, unquoted")
     return float(value)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from ray_reaper.api.status import Mode
+from ray_reaper.api.status import Mode, Reason
 from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.text import counted
 from ray_reaper.cli import session
@@ -139,25 +139,40 @@ def _plan_lines(plan: Plan, target: Target) -> Iterator[str]:
         yield from header_lines(reap_plan)
     for line in verdict_lines(reap_plan, lambda cluster: place_of(cluster, spec), spec.prices):
         yield terminal.bold(line) if line.startswith((DELETE_HEADING, KEEP_HEADING)) else line
+    if not target.policy_name:
+        yield from _suggest_connected_ttl(plan)
     if plan.unmanaged:
         yield from ("", terminal.safe(_describe_unselected(plan, target)))
     elif not (plan.decisions or spec.scope or spec.all_regions):
         yield "there may be some in other regions: try --all-regions"
 
 
+def _suggest_connected_ttl(plan: Plan) -> Iterator[str]:
+    """Open notebooks are often the dearest waste, and --idle-ttl alone never reaps them."""
+    costs = [
+        decision.hourly_cost
+        for decision in plan.decisions
+        if decision.reason is Reason.BUSY and (case := decision.ruling.case).unused_since
+        if case.lifetime.source == "policy" and case.lifetime.idle and not case.lifetime.connected.ends
+    ]
+    if costs:
+        kept = f"kept only by an open notebook: {counted(len(costs), 'cluster')}{_describe_cost(', ', costs)}"
+        yield from ("", f"{kept}; to judge those too, add --connected-idle-ttl 24h")
+
+
 def _describe_unselected(plan: Plan, target: Target) -> str:
     first = plan.unmanaged[0]
     count = counted(len(plan.unmanaged), "other Ray cluster" if plan.decisions else "Ray cluster")
-    fix = (
-        "see `ray-reaper list`"
-        if target.policy_name
-        else f"to judge other launchers' clusters by idle time: {first_plan(plan.spec)}"
-    )
+    ways = f"pass --policy FILE, or go by idle time: {first_plan(plan.spec)}"
+    fix = "see `ray-reaper list`" if target.policy_name else f"to judge other launchers' clusters, {ways}"
     return f"not selected: {count}, such as {first.name} ({why_unselected(first, plan.spec)}); {fix}"
 
 
 def _describe_due(plan: Plan) -> str:
     costs = [decision.hourly_cost for decision in plan.due]
-    saving = dollars(total_cost(costs) or None)
-    about = "over" if None in costs else "about"
-    return counted(len(costs), "cluster") + (f" and save {about} ${saving}/h" if saving else "")
+    return counted(len(costs), "cluster") + _describe_cost(" and save ", costs)
+
+
+def _describe_cost(prefix: str, costs: Sequence[float | None]) -> str:
+    total = dollars(total_cost(costs) or None)
+    return f"{prefix}{'over' if None in costs else 'about'} ${total}/h" if total else ""

@@ -12,7 +12,7 @@ from ray_reaper.api.values.times import format_time
 from ray_reaper.cli.named.departures import departure_entry, describe_delete
 from ray_reaper.cli.named.lookup import decision_on
 from ray_reaper.cli.output import describe, terminal
-from ray_reaper.cli.target import Target
+from ray_reaper.cli.target import STARTER_FLAG, Target
 from ray_reaper.core import sentences
 from ray_reaper.core.cluster import RayCluster, why_unselected
 from ray_reaper.core.decision import Decision
@@ -168,7 +168,8 @@ class Explanation:
         elif self.target.policy_name:
             yield "this policy never touches it; only one whose selector matches a Ray cluster can"
         else:
-            yield "the defaults say nothing of what an operator will do: one of its policies may select it"
+            yield "an operator may still reap it, if one of its policies selects it"
+            yield f"to judge it by idle time, add {STARTER_FLAG}"
             yield "to judge it by a policy, pass --policy FILE, or pipe in the operator's:"
             yield f"kubectl get rayreappolicy -A -o yaml | ray-reaper why {cluster.name} --policy -"
         if store and self.decision and self.decision.ruling.reap:

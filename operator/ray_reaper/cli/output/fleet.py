@@ -68,7 +68,8 @@ class Fleet:
     def as_text(self) -> str:
         lines = [*self._table_of(self.clusters), ""]
         if self.spec.scope:
-            heading = ("PROJECT", "CLUSTERS", "$/H", *(("IDLE", "IDLE $/H") if self._ray_was_asked else ()))
+            unused = ("UNUSED", "UNUSED $/H") if self._ray_was_asked else ()
+            heading = ("PROJECT", "CLUSTERS", "$/H", *unused)
             lines += [*_table([heading, *(self._project_row(*each) for each in self._by_project())]), ""]
         return "\n".join([*lines, *self._conclusion(), f"Searched {describe_search(self.spec, self.facts)}"])
 
@@ -112,6 +113,9 @@ class Fleet:
     def _that_are(self, activity: str, clusters: Sequence[RayCluster]) -> list[RayCluster]:
         return [cluster for cluster in clusters if self._activity(cluster) == activity]
 
+    def _unused(self, clusters: Sequence[RayCluster]) -> list[RayCluster]:
+        return self._that_are("idle", clusters) + self._that_are("connected", clusters)
+
     def _cost(self, clusters: Sequence[RayCluster]) -> float | None:
         return total_cost(cost_of(cluster, self.spec) for cluster in clusters)
 
@@ -131,8 +135,7 @@ class Fleet:
     def _totals(self, clusters: Sequence[RayCluster]) -> dict[str, Any]:
         totals = {"clusters": len(clusters), **self._priced(clusters)}
         if self._ray_was_asked:
-            idle = self._that_are("idle", clusters)
-            unused = idle + self._that_are("connected", clusters)
+            idle, unused = self._that_are("idle", clusters), self._unused(clusters)
             totals |= {"idle": len(idle), "idleHourlyCost": dollars(self._cost(idle))}
             totals |= {"unused": len(unused), "unusedPerHour": dollars(self._cost(unused))}
         return {key: value for key, value in totals.items() if value is not None}
@@ -156,7 +159,7 @@ class Fleet:
         )
 
     def _project_row(self, project: str, clusters: Sequence[RayCluster]) -> Sequence[str]:
-        groups = [clusters, self._that_are("idle", clusters)] if self._ray_was_asked else [clusters]
+        groups = [clusters, self._unused(clusters)] if self._ray_was_asked else [clusters]
         return [project, *(cell for g in groups for cell in (str(len(g)), dollars(self._cost(g)) or "?"))]
 
     def _price_in_words(self, clusters: Sequence[RayCluster]) -> str:

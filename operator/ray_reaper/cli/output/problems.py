@@ -72,7 +72,8 @@ def by_cause(unread: Iterable[tuple[str, RayCluster, str]]) -> list[Problem]:
     for (source, cause), clusters in groups.items():
         project, *others = {cluster.project for cluster in clusters}
         names = some_of([f"{c.project}/{c.name}" if others else c.name for c in clusters])
-        problems.append(Problem(source, "" if others else project, f"could not be read for {names}: {cause}"))
+        what = f"{names} cannot be judged" if source == "label" else f"could not be read for {names}"
+        problems.append(Problem(source, "" if others else project, f"{what}: {cause}"))
     return problems
 
 
