@@ -1,0 +1,1 @@
+"""One simulated month of an invented company, under five reapers."""
