@@ -112,6 +112,7 @@ class Cron(ExitStack):
         async def run():
             with suppress(CommandError):  # the store is away, and the command exits with 1
                 await work(wiring.connect(self._sim))
+            await wiring.disconnect(process)
 
         process = Process(self._panel, True, self._desk, locked_until=-1, on_store=self._on_store)
         PROCESS.set(process)

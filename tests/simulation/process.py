@@ -32,6 +32,7 @@ class Process:
     locked_until: float = math.inf  # for `sweep`, until when it had its policy's lock
     read_damage: bool = False  # for `sweep`, in the stored state
     is_dead: bool = False
+    history: object = None  # its writer, if the simulation has any
     on_store: Callable = lambda verb, key, data: None
     calls: dict = field(default_factory=lambda: defaultdict(deque))  # their times, by kind and location
     under_way: dict = field(default_factory=dict)  # by cluster: its audit line, and when it was planned

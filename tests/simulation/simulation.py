@@ -37,10 +37,11 @@ class BrokenInvariantError(AssertionError):
 class Simulation(logging.Handler):
     """Call whatever changes the world through `do`, and let time pass with `wait`."""
 
-    def __init__(self, seed=0, tally=None, namespaces=(HOME,), has_store=False):
+    def __init__(self, seed=0, tally=None, namespaces=(HOME,), has_store=False, writes_history=False):
         super().__init__()
         self.namespaces = namespaces
         self.operator_has_store = has_store  # from its next start
+        self.writes_history = writes_history
         self.numbers = itertools.count(1)  # for names that must differ
         self.tally = Counter() if tally is None else tally
         self.world, self.desk = World(has_store), Desk()
@@ -193,6 +194,9 @@ class Simulation(logging.Handler):
         self.kube.watchers = []
         running.cancel()
         await asyncio.wait([running])
+        if orderly:
+            await wiring.disconnect(process)
+        process.is_dead = True
         self.panel.on_restart()
         await asyncio.sleep(down_for)
         self.start()

@@ -10,10 +10,13 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from ray_reaper.sweep.large_fleets import tune_interpreter
+from tests.simulation import usage
 from tests.simulation.bugs.hunt import NAMES, is_caught_by_its_episode
+from tests.simulation.bugs.usage import USAGE_BUGS, is_caught
 from tests.simulation.histories import History
 
 _SEEDS_A_ROUND = 50  # for each process
+_USAGE_EVERY = 25  # seeds
 
 
 def _tune():
@@ -23,19 +26,23 @@ def _tune():
 
 def _play(seed):
     tally, began = Counter(), time.process_time()
+    replay = f"python -m tests.simulation.replay {seed}"
     try:
         error = History.of(seed).breaks(tally)
+        if not error and seed % _USAGE_EVERY == 0:
+            replay = f"python -c 'from tests.simulation.usage import play; play({seed})'"
+            error = usage.breaks(seed, tally)
     except Exception:
         error = traceback.format_exc()
     if error:
-        print(f"FAILED: {error}\n  python -m tests.simulation.replay {seed}", flush=True)
+        print(f"FAILED: {error}\n  {replay}", flush=True)
         tally["FAILED: histories"] += 1
     tally["took: seconds of processor time"] = time.process_time() - began
     return tally
 
 
 def _catch(bug):
-    caught = is_caught_by_its_episode(bug)
+    caught = is_caught(bug) if bug in USAGE_BUGS else is_caught_by_its_episode(bug)
     print(f"planted bug, {bug}: {'caught' if caught else 'MISSED'}", flush=True)
     return caught
 
@@ -61,7 +68,7 @@ def main():
     given = parser.parse_args()
     with ProcessPoolExecutor(given.jobs, initializer=_tune) as pool:
         held = soak(pool, given.jobs, given.sweeps, given.seed)
-        caught = list(pool.map(_catch, () if given.no_bugs else NAMES))
+        caught = list(pool.map(_catch, () if given.no_bugs else [*NAMES, *USAGE_BUGS]))
     return 0 if held and all(caught) else 1
 
 

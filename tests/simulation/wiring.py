@@ -1,5 +1,6 @@
 """How the product is put together in the world: its clients, its threads and its operator."""
 
+import asyncio
 from contextlib import ExitStack
 from functools import partial
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from ray_reaper.cloud.errors import CloudError, UnansweredError
 from ray_reaper.controller.http.metrics import Metrics
 from ray_reaper.controller.manager import Manager, OperatorConfig
 from ray_reaper.store import interface, reader
+from ray_reaper.store.history.writer import HistoryWriter
 from ray_reaper.store.reader import StoreReader
 from ray_reaper.store.state_objects import AsyncStore
 from ray_reaper.sweep.endpoints import Endpoints
@@ -27,6 +29,8 @@ _STORE_TIMEOUT = 10
 def connect(sim):
     """Return the clients of the process that is running."""
     process, outside = PROCESS.get(), (sim.world, sim.weather)
+    if sim.writes_history and process.has_store:
+        process.history = HistoryWriter(sim.bucket, partial(_write_history, sim))
     return Cloud(
         services.Vertex(*outside, process.panel.referee),
         services.Registry(*outside),
@@ -34,8 +38,15 @@ def connect(sim):
         lambda: on_the_wall(now()),
         services.ResourceManager(*outside),
         _NotingReader(sim.bucket, sim.world) if process.has_store else None,
+        process.history,
         state_store=AsyncStore(sim.bucket, run=partial(_call_the_store, sim)) if process.has_store else None,
     )
+
+
+async def disconnect(process):
+    """End a process in good order, which gives its history a last chance to be written."""
+    if process.history:
+        await process.history.close(_STORE_TIMEOUT)
 
 
 def operator(sim):
@@ -43,6 +54,12 @@ def operator(sim):
     endpoints = Endpoints(store=sim.bucket.url if PROCESS.get().has_store else None)
     settings = OperatorConfig(Tenants.parse(tenants), endpoints)
     return Manager(settings, sim.kube, connect(sim), lambda: True, Metrics(), post=None)
+
+
+async def _write_history(sim, call):
+    if PROCESS.get().is_dead:
+        raise asyncio.CancelledError  # the writer's task dies with its process
+    return await _call_the_store(sim, call)
 
 
 async def _call_the_store(sim, call):
