@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import UTC, timedelta
 from pathlib import Path
 
+import click
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -17,12 +18,20 @@ from ray_reaper.api.values.durations import parse_duration
 from ray_reaper.api.values.ranges import parse_request
 from ray_reaper.api.values.times import parse_clock, parse_until
 from ray_reaper.backends.loading import load
+from ray_reaper.cli.output.savings import report_json, report_text
+from ray_reaper.cli.output.usage import usage_json, usage_notes, usage_text, what_if_json, what_if_text
 from ray_reaper.core.evidence.activity import Idle
+from ray_reaper.core.history.lines import encode_line, encode_usage
+from ray_reaper.core.history.query import Grouping, Period
 from ray_reaper.core.state.codec import decode_state, encode_state
 from ray_reaper.core.windows import is_open, next_opening
 from ray_reaper.policyfile.manifests import read_manifests
+from ray_reaper.store.history.reader import HistoryReader, tally_of, usage_of
+from tests.support.history import line
+from tests.support.memory_store import MemoryStore
 from tests.support.scene import NOW, cluster
 from tests.support.sweeps import Sweeps, restored
+from tests.support.usage import used
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "manifests" / "examples").iterdir())
 RELEASED = json.loads((Path(__file__).parents[1] / "release/0.2.0/operator.json").read_text())
@@ -147,6 +156,40 @@ def test_a_damaged_state_document_is_refused_in_words_or_can_be_stored_again():
 
     read()
     assert states and refusals
+
+
+def test_a_damaged_line_of_history_is_passed_over_in_words_or_adds_up():
+    stretches = used("idle", 0, 10, project_labels={"team": "vision"}), used("connected", 30, 40, "two")
+    events = line("wouldReap", hours=3, trial=0), line("deleted", hours=40)
+    sound = [each.decode() for each in (*map(encode_usage, stretches), *map(encode_line, events))]
+    march, ttls, warnings, totals = Period.month("2025-03"), {timedelta(hours=1): "1h"}, [], set()
+
+    @given(
+        damaged(*sound) | damaged_json(*map(json.loads, sound)).map(json.dumps),
+        st.sampled_from(["cluster", "label:team", "project-label:team"]).map(Grouping.parse),
+    )
+    @example(
+        sound[0].replace('"from":"2025-03-01', '"from":"2025-02-01').replace("03-01T10", "03-21T10"),
+        Grouping.parse("cluster"),
+    )
+    @example(sound[0].replace("2.00", "20.0"), Grouping.parse("cluster"))
+    def read(text, grouping):
+        store = MemoryStore("/memory", lambda: NOW)
+        store.put("history/2025-03-01/lines.jsonl", "".join([*sound, text]).encode(errors="replace"))
+        reader = HistoryReader(store, warnings.append)
+        usage = usage_of(reader, march, grouping, list(ttls), lambda _: None)
+        tally = tally_of(reader, march, grouping, lambda _: None)
+        json.dumps([usage_json(usage), what_if_json(usage, ttls), report_json(tally, None)], allow_nan=False)
+        shown = *usage_text(usage), *what_if_text(usage, ttls), *usage_notes(usage)
+        assert all(click.unstyle(each).isprintable() for each in (*shown, *report_text(tally, "", None)))
+        total = usage.total
+        assert all(0 <= row.saved <= total.unused <= total.spent for row in usage.what_ifs)
+        # One line can neither take away the others' 20 hours, nor add more than a day to them.
+        assert 20 <= usage.seen_seconds / 3600 <= 44 and total.spent >= 40
+        totals.add(total.spent)
+
+    read()
+    assert warnings and all(warning.isprintable() for warning in warnings) and len(totals) > 1
 
 
 def test_a_releases_damaged_status_opens_as_a_state_that_can_be_stored_and_read():

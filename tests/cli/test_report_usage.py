@@ -102,7 +102,8 @@ def test_a_run_is_followed_into_the_days_before_and_after_the_month(report, dire
 
 def test_with_no_usage_it_says_who_records_it(report):
     assert "when they have a store" in report("--usage", "--what-if", "2h").stdout
-    assert report("--usage", "-o", "csv").stdout.startswith("key,spentDollars")
+    as_csv = report("--usage", "-o", "csv")
+    assert as_csv.stdout.startswith("key,spentDollars") and "when they have a store" in as_csv.stderr
 
 
 def test_why_and_the_plain_report_neither_read_usage_nor_trip_over_it(report, directory_store):
@@ -156,6 +157,7 @@ def test_assume_counts_only_clusters_that_were_unused(report, directory_store, r
     ("arguments", "said"),
     [
         (("--what-if", "2h,"), "with its unit"),
+        (("--what-if", "2h", "--by", "cluster"), "add --usage"),
         (("--what-if", "0"), "more than 0"),
         (("--what-if", ",".join(["1h"] * 21)), "at most 20"),
         (("--usage", "--by", "reason"), "write project, cluster"),

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ray_reaper.core.history.lines import decode_any, encode_line, encode_usage
 from ray_reaper.core.history.query import Grouping, Period
-from ray_reaper.core.history.usage import Usage
+from ray_reaper.core.history.usage import FAR_FUTURE, Usage
 from tests.support.history import at, line
 from tests.support.usage import used
 
@@ -14,8 +14,8 @@ MARCH, END = Period.month("2025-03"), 31 * 24
 DOINGS = ["unknown", "idle", "connected", "busy"]
 
 
-def counted(*lines, ttls=(2,), period=MARCH):
-    usage = Usage(period, Grouping.parse("project"), [timedelta(hours=ttl) for ttl in ttls])
+def counted(*lines, ttls=(2,), period=MARCH, now=FAR_FUTURE):
+    usage = Usage(period, Grouping.parse("project"), [timedelta(hours=ttl) for ttl in ttls], now)
     for cluster, spans in usage.by_cluster(lines).items():
         usage.count(cluster, spans)
     return usage
@@ -110,6 +110,19 @@ def test_the_shortest_harmless_ttl_needs_time_that_was_seen():
     assert counted(*story("uuuu")).shortest_harmless("idleTTL") is None
 
 
+def test_no_ttl_is_harmless_by_runs_that_still_go_on():
+    going_on, ended = story("iiiii", start=100), used("idle", 0, 5, "two")
+    assert counted(*going_on, now=at(106)).shortest_harmless("idleTTL") is None
+    assert counted(*going_on, ended, now=at(106)).shortest_harmless("idleTTL").reaped == 2
+
+
+@pytest.mark.parametrize(
+    ("created", "first_line", "late"), [(-100, 0, 0), (-100, 50, 1), (49.5, 50, 0), (20, 50, 1)]
+)
+def test_a_cluster_that_billed_before_its_first_line_was_seen_late(created, first_line, late):
+    assert counted(used("idle", first_line, first_line + 1, create_time=at(created))).seen_late == late
+
+
 def test_unknown_time_and_gaps_are_what_could_not_be_seen():
     usage = counted(*story("biu  i"))
     assert (usage.seen_seconds, usage.unseen_seconds) == (3 * 3600, 3 * 3600)
@@ -159,7 +172,12 @@ def test_an_event_that_has_the_word_usage_is_still_an_event():
 
 
 @pytest.mark.parametrize(
-    ("line", "said"), [(used("asleep", 0, 1), "its activity cannot be"), (used("idle", 2, 1), "later than")]
+    ("line", "said"),
+    [
+        (used("asleep", 0, 1), "its activity cannot be"),
+        (used("idle", 2, 1), "later than"),
+        (used("idle", 0, 25), "over a day"),
+    ],
 )
 def test_a_damaged_usage_line_says_what_is_wrong(line, said):
     with pytest.raises(ValueError, match=said):

@@ -1,5 +1,6 @@
 """The history of an invented company's March 2025, for the page's tests and its picture."""
 
+import math
 import random
 from itertools import pairwise
 
@@ -27,7 +28,7 @@ def put_month(store):
             whose = {"project": f"acme-{team}", "labels": {"team": team}}
             stretches = list(_life(chance))
             for activity, start, end in stretches:
-                midnights = range(24 * (int(start // 24) + 1), int(end), 24)
+                midnights = range(24 * (int(start // 24) + 1), math.ceil(end), 24)
                 for edges in pairwise([start, *midnights, end]):
                     lines.append(used(activity, *edges, name, cost, protected=name == "scoring", **whose))
             if (end := stretches[-1][2]) < _END and name != "scoring":

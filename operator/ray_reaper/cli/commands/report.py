@@ -1,7 +1,7 @@
 """`ray-reaper report`: what was deleted, where the money went, and what each TTL would have done."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -53,15 +53,16 @@ def _durations(texts: Iterable[str]) -> Durations:
 class _Shown(NamedTuple):
     document: dict[str, Any]
     lines: Iterable[str]
+    notes: Sequence[str] = ()  # what the figures cannot show, for which a CSV file has no place
 
 
 def _usage_shown(usage: Usage, spend: bool, typed: Durations) -> _Shown:
     document = (usage_json(usage) if spend else {}) | (what_if_json(usage, typed) if typed else {})
     if not usage.seen_seconds + usage.unseen_seconds:
-        return _Shown(document, ["", NO_USAGE])
+        return _Shown(document, ["", NO_USAGE], [NO_USAGE])
     tables = [*(usage_text(usage) if spend else ()), *(what_if_text(usage, typed) if typed else ())]
     notes = list(usage_notes(usage))
-    return _Shown(document, [*tables, "", *notes] if notes else tables)
+    return _Shown(document, [*tables, "", *notes] if notes else tables, notes)
 
 
 def _csv_of(document: dict[str, Any]) -> list[Iterable[object]]:
@@ -158,6 +159,8 @@ def command(
         )
     if spend and what_if and output == "csv":
         raise click.UsageError("a CSV file has one table: ask for --usage and --what-if one at a time")
+    if what_if and by != "project" and not (spend or is_page):
+        raise click.UsageError("--what-if has a row for each duration: leave out --by, or add --usage")
     try:
         grouping = Grouping.of_clusters(by) if of_usage else Grouping.parse(by)
     except ValueError as error:
@@ -170,7 +173,7 @@ def command(
         period = month or Period.last(length, now)
         reader, of_deletes = (HistoryReader(opened_store, commentary.warn) for _ in range(2))
         if of_usage:
-            usage = usage_of(reader, period, grouping, list(what_if), commentary.progress)
+            usage = usage_of(reader, period, grouping, list(what_if), commentary.progress, now)
             shown = _usage_shown(usage, spend, what_if)
         if is_page or not of_usage:
             tally = tally_of(of_deletes, period, grouping, commentary.progress)
@@ -186,6 +189,8 @@ def command(
         terminal.say(page_html(usage, tally, what_if, assume, now, is_complete=not commentary.warnings))
     elif output == "csv":
         terminal.say_csv(_csv_of(shown.document))
+        for note in shown.notes:
+            terminal.remark("note", note)
     else:
         recent = f"the last {format_duration(length)}, since {format_time(period.start)}"
         title = f"History of {period.start:%B %Y}, in UTC" if month else f"History of {recent}"

@@ -8,7 +8,7 @@ from ray_reaper.api.values.text import counted
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.charts import DayAxis, grid_lines
 from ray_reaper.cli.output.savings import report_json, was_tried
-from ray_reaper.cli.output.usage import Durations, amounts_of, ranked_rows, usage_notes
+from ray_reaper.cli.output.usage import Durations, amounts_of, ranked_rows, usage_notes, why_none_is_marked
 from ray_reaper.core.history.tally import Tally
 from ray_reaper.core.history.usage import COUNTED, Usage
 
@@ -52,6 +52,7 @@ def page_html(
         grid=grid_lines(max((spend.spent for spend in days.values()), default=0)),
         typed=typed,
         harmless=harmless,
+        unmarked={field: why_none_is_marked(usage, field) for field in COUNTED},
         best=max((row for row in harmless.values() if row.saved), key=lambda row: row.saved, default=None),
         notes=list(usage_notes(usage)),
         tally=tally,

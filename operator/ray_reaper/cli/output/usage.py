@@ -74,25 +74,39 @@ def what_if_text(usage: Usage, typed: Durations) -> Iterator[str]:
         yield from barred_table(
             [["TTL", "REAPED", "INTERRUPTED", "SAVED $"], *cells], [r.saved for r in rows]
         )
-        if best:
-            yield "  * the shortest of these that interrupted nobody"
-        elif usage.seen_seconds:
-            yield "  Each of these interrupted someone: try a longer one."
+        yield (
+            "  * the shortest of these that interrupted nobody"
+            if best
+            else f"  {why_none_is_marked(usage, name)}"
+        )
+
+
+def why_none_is_marked(usage: Usage, name: str) -> str:
+    if all(row.interrupted for row in usage.what_ifs if row.field == name):
+        return "Each of these would have interrupted someone: try a longer one."
+    return "It is too early to choose one: too little is known of whether owners come back."
 
 
 def usage_notes(usage: Usage) -> Iterator[str]:
     """Yield, as plain text, what the figures cannot show."""
     if usage.total.unpriced:
         yield f"The dollars leave out {counted(usage.total.unpriced, 'cluster')} with no known price."
+    if usage.seen_late:
+        yield (
+            f"For {counted(usage.seen_late, 'cluster')}, the time before a policy first looked is left out, "
+            "but for the last unused stretch. So more was spent, and a smaller share of it was unused."
+        )
     if not usage.ttls:
         return
-    yield "A delete interrupts an owner who came back to the cluster afterwards."
+    yield "An owner counts as interrupted if the cluster was used again after it would have been deleted."
     unseen, whole = usage.unseen_seconds, usage.unseen_seconds + usage.seen_seconds
-    yield f"Activity could not be seen for {unseen / 3600:,.1f} of {whole / 3600:,.1f} cluster-hours."
+    if round(unseen / 3600, 1):
+        yield f"Activity could not be seen for {unseen / 3600:,.1f} of {whole / 3600:,.1f} cluster-hours."
     if usage.shortest_cut:
         yield (
             f"Deletes cut {counted(usage.cut_short, 'unused run')} short, the shortest after "
-            f"{format_duration(usage.shortest_cut)}: longer durations cannot be judged from them."
+            f"{format_duration(usage.shortest_cut)}: longer durations cannot be judged from them, "
+            "nor whether their owners would have come back."
         )
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -19,6 +19,7 @@ from ray_reaper.core.state.record import Doing
 
 LONGEST_LINE = 256 * 1024  # in bytes
 _LONGEST_MESSAGE = 4000
+_LONGEST_STRETCH = timedelta(days=1)
 _NULL_IF_UNKNOWN = ("createTime", "hourlyCost")
 
 _Text = Annotated[str, Field(max_length=1024)]
@@ -176,6 +177,8 @@ def decode_any(data: bytes) -> HistoryLine | UsageLine:
         return decode_line(data)  # the word was a label, or a name
     if line.time < line.start:
         raise ValueError("its from is later than its time")
+    if line.time - line.start > _LONGEST_STRETCH:
+        raise ValueError("its from is over a day before its time")
     return line
 
 

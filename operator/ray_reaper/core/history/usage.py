@@ -25,7 +25,8 @@ MOST_WASTEFUL = 20
 COUNTED = {"idleTTL": (IDLE,), "connectedIdleTTL": (IDLE, CONNECTED)}  # by the policy's field
 _INDEX_OF = {doing: index for index, doing in enumerate(DOINGS)}
 _DAY = 86400
-_FAR_FUTURE = datetime(9000, 1, 1, tzinfo=UTC)
+_LONGEST_START = 2 * 3600  # from its create time until a cluster bills
+FAR_FUTURE = datetime(9000, 1, 1, tzinfo=UTC)
 
 ClusterId = tuple[str, str, str, float]  # project, region, name, and create time or 0
 
@@ -57,6 +58,7 @@ class WhatIf:
     reaped: int = 0
     saved: float = 0.0
     interrupted: int = 0
+    undecided: int = 0  # of the reaped, those whose owners may yet come back
 
 
 class Wasteful(NamedTuple):
@@ -72,12 +74,14 @@ class Usage:
     period: Period
     grouping: Grouping
     ttls: Sequence[timedelta]
+    now: datetime = FAR_FUTURE
 
     total: Spend = field(default_factory=Spend)
     rows: dict[str, Spend] = field(default_factory=lambda: defaultdict(Spend))
     what_ifs: list[WhatIf] = field(init=False)  # the shortest first, and one for each field
     seen_seconds: float = 0.0  # of all clusters together, in which the activity is known
     unseen_seconds: float = 0.0  # in which it is unknown, or which a cluster's lines leave out
+    seen_late: int = 0  # clusters whose lines begin after they, and the period, did
     cut_short: int = 0  # runs that a delete ended
     shortest_cut: timedelta | None = None  # the length of the shortest of them
     _by_day: dict[float, list[float]] = field(default_factory=lambda: defaultdict(_no_dollars))
@@ -91,7 +95,7 @@ class Usage:
         """A run may have begun before the period, and its owner may come back at any time after it."""
         if not self.ttls:
             return self.period
-        return Period(self.period.start - max(self.ttls) - timedelta(seconds=1), _FAR_FUTURE)
+        return Period(self.period.start - max(self.ttls) - timedelta(seconds=1), FAR_FUTURE)
 
     @property
     def days(self) -> dict[date, Spend]:
@@ -106,8 +110,12 @@ class Usage:
         return sorted(self._wasteful, reverse=True)
 
     def shortest_harmless(self, name: str) -> WhatIf | None:
-        """Return the field's shortest duration that interrupted nobody. Unseen time proves nothing."""
-        harmless = (row for row in self.what_ifs if row.field == name and not row.interrupted)
+        """Return the field's shortest duration that interrupted nobody.
+
+        Unseen time proves nothing. Nor do runs that still go on, which are all that a first sweep finds.
+        """
+        rows = (row for row in self.what_ifs if row.field == name and not row.interrupted)
+        harmless = (row for row in rows if not 0 < row.reaped == row.undecided)
         return next(harmless, None) if self.seen_seconds else None
 
     def by_cluster(self, lines: Iterable[HistoryLine | UsageLine]) -> dict[ClusterId, list[Span]]:
@@ -147,6 +155,7 @@ class Usage:
             elif cost:
                 priced[key][doing] += (billed := cost * (end - start) / 3600)
                 self._by_day[start // _DAY][doing] += billed
+        self.seen_late += within[0][0] > max(opens, cluster[3] + _LONGEST_START)
         self.seen_seconds += seen
         self.unseen_seconds += within[-1][1] - within[0][0] - seen - unbilled
         for key, by_doing in priced.items():
@@ -167,6 +176,7 @@ class Usage:
         self, name: str, timeline: list[Span], was_reaped: bool, opens: float, closes: float
     ) -> None:
         rows = [(row.ttl.total_seconds(), row) for row in self.what_ifs if row.field == name]
+        yesterday = self.now.timestamp() - _DAY
         for spans, came_back, is_last in unused_runs(timeline, COUNTED[name]):
             began, ended = spans[0][0], spans[-1][1]
             if ended <= opens or began >= closes:
@@ -183,6 +193,7 @@ class Usage:
                 if passed >= opens:
                     row.reaped += 1
                     row.interrupted += came_back
+                    row.undecided += is_last and ended > yesterday
                 else:
                     passed = opens
                 for start, end, _, _, cost, _ in spans:

@@ -21,7 +21,7 @@ from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, UsageLine, 
 from ray_reaper.core.history.marks import TrialMark
 from ray_reaper.core.history.query import Grouping, Period
 from ray_reaper.core.history.tally import DIGEST_FIELDS, Tally, TrialId
-from ray_reaper.core.history.usage import Usage
+from ray_reaper.core.history.usage import FAR_FUTURE, Usage
 from ray_reaper.core.state.codec import MOST_BYTES
 from ray_reaper.core.state.stretches import unwritten_lines
 from ray_reaper.store import documents
@@ -181,10 +181,15 @@ def tally_of(reader: HistoryReader, period: Period, grouping: Grouping, progress
 
 
 def usage_of(
-    reader: HistoryReader, period: Period, grouping: Grouping, ttls: Sequence[timedelta], progress: OnProgress
+    reader: HistoryReader,
+    period: Period,
+    grouping: Grouping,
+    ttls: Sequence[timedelta],
+    progress: OnProgress,
+    now: datetime = FAR_FUTURE,
 ) -> Usage:
     """Add up a period's usage, and what each TTL would have done, in memory that does not grow either."""
-    usage = Usage(period, grouping, ttls)
+    usage = Usage(period, grouping, ttls, now)
     lines = reader.events_and_usage_in(usage.days_needed, progress)
     with _scratch_database() as database:
         database.execute("CREATE TABLE parts (cluster, part)")
