@@ -16,10 +16,10 @@ INSTALL := $(UV) pip install --quiet --python $(BIN)/python --no-deps --build-co
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test quick lowest launchers terraform lint format generate image bench soak mutate fuzz lock
+.PHONY: help setup demo test quick lowest launchers test-google terraform lint format generate image bench soak mutate fuzz lock
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 setup: $(INSTALLED) ## Make .venv with the pinned dependencies
 
@@ -56,8 +56,14 @@ quick: setup ## Run the tests that need no server
 lowest: setup ## Install the lowest versions that the package allows, and run it on them (needs Python 3.11)
 	@$(WITH_MIRROR) $(BIN)/pytest tests/installs --installs -k lowest
 
-launchers: setup ## Install beside each set of pins in requirements/launchers/, and run there
-	@$(WITH_MIRROR) $(BIN)/pytest tests/installs --installs -k 'not lowest'
+launchers: setup ## Run beside each launcher's pins, and the owner's page in the real ones (needs Python 3.11)
+	@$(WITH_MIRROR) $(BIN)/pytest tests/installs --installs -k 'not lowest' $(ARGS)
+
+# Only from the command line: a PROJECT that happens to be exported must not start a cluster that is billed.
+typed = $(if $(filter command line,$(origin $1)),$($1))
+test-google: setup ## Check what we assume of Google, on one small cluster that is billed; PROJECT=... says where
+	@$(BIN)/python -m tests.google --project='$(call typed,PROJECT)' --region='$(call typed,REGION)' \
+		--reader='$(call typed,READER)' --api-off='$(call typed,API_OFF)' $(if $(filter 1,$(call typed,YES)),--yes)
 
 terraform: setup ## Validate and test the Terraform module, with OpenTofu and a mocked Google
 	$(BIN)/pytest tests/terraform $(ARGS)

@@ -410,7 +410,7 @@ async def test_a_tls_failure_is_named_and_a_private_ca_mends_it(ask, tmp_path, m
     authority = PrivateCA(tmp_path)
     monkeypatch.setenv(CA_FILE, str(authority.file) if trusted else "")
     monkeypatch.setattr(adapter, "base_url", lambda address, emulated: address)
-    with serving(Dashboard(jobs=failed_jobs(100))._answer, tls=authority.server_context()) as url:
+    with serving(Dashboard(jobs=failed_jobs(100)).answer, tls=authority.server_context()) as url:
         answer = await ask(url)
     if trusted:
         assert answer == Idle(ago("3h"))

@@ -101,7 +101,7 @@ class Dashboard(RayState):
         self._overrides: dict[str | None, dict] = {}
 
     def __enter__(self):
-        self._server = serving(self._answer)
+        self._server = serving(self.answer)
         self.url = self._server.__enter__()
         return self
 
@@ -115,7 +115,7 @@ class Dashboard(RayState):
     def heal(self) -> None:
         self._overrides = {}
 
-    def _answer(self, request: Request) -> Reply:
+    def answer(self, request: Request) -> Reply:
         self.requests.append(request)
         overrides = self._overrides
         return replace(self._usual_reply(request), **overrides.get(request.path, overrides.get(None, {})))

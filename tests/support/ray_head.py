@@ -39,7 +39,7 @@ class RayHead:
         self._drivers: list[socket.socket] = []
 
     def __enter__(self):
-        confine = _unshare_command()
+        confine = unshare_command()
         with ExitStack() as stack:
             # Not pytest's folder: Ray's socket paths under it would be too long.
             self._folder = Path(stack.enter_context(TemporaryDirectory(prefix="ray-")))
@@ -235,7 +235,7 @@ class RayHead:
         wait_for(lambda: not self._child.running, "Ray's namespace to end")
 
 
-def _unshare_command() -> list[str]:
+def unshare_command() -> list[str]:
     command = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
     if os.geteuid() != 0:
         command.append("--map-root-user")
@@ -246,6 +246,6 @@ def _unshare_command() -> list[str]:
     else:
         return command
     raise SandboxError(
-        f"The tests confine Ray to new Linux namespaces, and could not make them here: {problem}. "
+        f"The tests confine Ray and SDKs to new Linux namespaces, and could not make them: {problem}. "
         "They need root with CAP_SYS_ADMIN, or unprivileged user namespaces."
     )

@@ -47,14 +47,19 @@ def accepting(listener: socket.socket, handle: Callable[[socket.socket], object]
 def bridging(listener: socket.socket, connect: Callable[[], socket.socket]):
     """Join each connection to a new one from `connect`."""
 
-    def join(near):
+    def bridge(near):
         with connect() as far:
-            outward = threading.Thread(target=_copy, args=(near, far), daemon=True)
-            outward.start()
-            _copy(far, near)
-            outward.join()
+            join(near, far)
 
-    return accepting(listener, join)
+    return accepting(listener, bridge)
+
+
+def join(near: socket.socket, far: socket.socket) -> None:
+    """Copy in both directions until both have ended."""
+    outward = threading.Thread(target=_copy, args=(near, far), daemon=True)
+    outward.start()
+    _copy(far, near)
+    outward.join()
 
 
 def _copy(source: socket.socket, target: socket.socket) -> None:
