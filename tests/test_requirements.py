@@ -53,7 +53,7 @@ def test_every_dependency_has_a_floor_that_is_the_version_in_the_lowest_lock():
     assert floors == {name: pins("lowest").get(name) for name, bounds in DEPENDENCIES.items() if bounds}
 
 
-@pytest.mark.parametrize("launcher", ["airflow", "kfp", "scale-forecasting"])
+@pytest.mark.parametrize("launcher", ["airflow", "kfp", "scale-forecasting", "vertex-ray"])
 def test_no_pin_of_a_launcher_is_outside_our_ranges(launcher):
     theirs = pins(f"launchers/{launcher}")
 

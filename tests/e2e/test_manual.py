@@ -143,7 +143,8 @@ def test_command(example, stage, owners_desk):
 
 @each(manual.blocks("python", "py"))
 def test_python_example(example, stage, owners_desk, caplog):
-    exec(compile(example.text, example.where, "exec"), {"__name__": "example"})
+    text = example.text.replace('"NAME"', repr(PLACEHOLDERS["NAME"]))
+    exec(compile(text, example.where, "exec"), {"__name__": "example"})
     assert "launch sweep failed" not in caplog.text
 
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 REQUIREMENTS = ROOT / "requirements"
 PIN_FILES = [REQUIREMENTS / "lowest.txt", *sorted((REQUIREMENTS / "launchers").glob("*.txt"))]
+_BUILD_AFRESH = (f"--build-constraint={REQUIREMENTS / 'build.txt'}", "--refresh-package=ray-reaper")
 
 
 class Environment:
@@ -40,6 +42,21 @@ def environment(request, tmp_path_factory):
     uv("venv", f"--python={sys.executable}", folder / "venv")
     uv("pip", "compile", target, request.param, f"--output-file={resolved}")
     # As constraints, the launcher's pins bind without its own hundreds of megabytes being installed.
-    builder = f"--build-constraint={REQUIREMENTS / 'build.txt'}"
-    uv("pip", "install", target, f"--constraint={resolved}", builder, "--refresh-package=ray-reaper", ROOT)
+    uv("pip", "install", target, f"--constraint={resolved}", *_BUILD_AFRESH, ROOT)
     return Environment(folder / "venv")
+
+
+@pytest.fixture(scope="session")
+def install_launcher(tmp_path_factory):
+    """Call it with a file's name in requirements/launchers/ and any further packages. It returns a bin/."""
+    assert sys.version_info[:2] == (3, 11), "vertex_ray needs Python 3.11: make .venv with PYTHON=python3.11"
+
+    @cache
+    def install(launcher, *packages):
+        folder = tmp_path_factory.mktemp(f"real-{launcher}")
+        uv("venv", f"--python={sys.executable}", folder)
+        pins = f"--requirement={REQUIREMENTS / 'launchers' / launcher}.txt"
+        uv("pip", "install", f"--python={folder}", pins, *_BUILD_AFRESH, *packages)
+        return folder / "bin"
+
+    return install
