@@ -46,19 +46,19 @@ _AT_ONCE = 10
 _BYTES_AT_ONCE = 4 * 2**20
 _LINES_AT_ONCE = 20_000
 _TIMEOUT = 20.0
-# An object with so many damaged lines together is something else, and may have millions more.
+# After this many, the object is probably not history, and could cause millions of warnings.
 _MOST_DAMAGED_IN_A_ROW = 1000
 _MOST_LATEST_LINES = 20
 _EVENTS = list(HistoryEvent)
-# A delete that is sent as a period ends has its outcome in the next one.
+# A delete that is sent just before a period ends has its outcome in the next period.
 _WAIT_FOR_OUTCOMES = timedelta(days=1)
 
 
 class HistoryReader:
-    """Damage is passed over, and `warn` is told. A store that stops answering raises CloudError."""
+    """Damaged lines are skipped and reported to `warn`. A store that stops answering raises CloudError."""
 
     def __init__(self, store: Store, warn: Callable[[str], None], deadline: Deadline | None = None) -> None:
-        self.unread = 0  # objects that may be sound, but were refused to us
+        self.unread = 0  # objects that we were not allowed to read, as opposed to damaged ones
         self._store, self._warn, self._lines_read = store, warn, 0
         self._timeout = deadline.left if deadline else lambda: _TIMEOUT
         # Threads hide a bucket's latency, and would only slow a directory.
@@ -70,8 +70,8 @@ class HistoryReader:
         return (line for line in self._lines_of(listed, progress) if isinstance(line, HistoryLine))
 
     def events_and_usage_in(self, period: Period, progress: OnProgress) -> Iterator[HistoryLine | UsageLine]:
-        """Yield also what the policies' documents still hold, whatever its day."""
-        # Documents first: a stretch leaves its document only once the history has it.
+        """This includes the usage that is still in the policies' state documents, of any day."""
+        # Usage moves from the documents into the history, so reading in this order misses none.
         for state in self._objects(documents.FOLDER, MOST_BYTES, documents.decode_document):
             yield from unwritten_lines(state)
         yield from self._lines_of(self._listed_in(period), progress)
@@ -137,7 +137,7 @@ class HistoryReader:
                 return self._store.read(info, most_bytes, self._timeout())
             except (ObjectChangedError, TransientError):
                 found = self._call(partial(fetch, self._store, info.key, most_bytes))
-                return found[1] if found else b""  # a lifecycle rule can remove it at any time
+                return found[1] if found else b""  # the bucket's lifecycle rule can delete it at any time
         except CloudError as error:
             return error
 
@@ -188,7 +188,7 @@ def usage_of(
     progress: OnProgress,
     now: datetime = FAR_FUTURE,
 ) -> Usage:
-    """Add up a period's usage, and what each TTL would have done, in memory that does not grow either."""
+    """Add up a period's usage, and what each TTL would have done, in bounded memory."""
     usage = Usage(period, grouping, ttls, now)
     lines = reader.events_and_usage_in(usage.days_needed, progress)
     with _scratch_database() as database:
