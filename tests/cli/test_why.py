@@ -61,3 +61,38 @@ def test_a_cluster_that_is_gone_points_to_near_names_and_the_audit_line(cli, lau
         result = cli("why", typed, "-o", "json")
         assert (result.exit_code, result.json["clusters"]) == (1, [])
         assert "did you mean sf-ray-demand?" in result.stderr and "audit line" in result.stderr
+
+
+def test_with_no_region_it_searches_them_all(cli, launches):
+    name = launches.headerless(region="europe-west4")
+    result = cli("why", name, "-o", "json")
+    assert (result.exit_code, [entry["region"] for entry in result.json["clusters"]]) == (0, ["europe-west4"])
+
+    mistyped = cli("why", name[:-1])
+    assert f"did you mean {name}?" in mistyped.stderr and "--all-regions" not in mistyped.stderr
+    assert cli("why", name, "--region", "us-central1").exit_code == 1
+
+
+def test_with_no_policy_it_shows_what_the_stores_policies_decided(
+    cli, launches, policy, dashboard, directory_store
+):
+    launches.vertex.add("notebook", region="us-east4", created=ago(hours=5), dashboard=dashboard().url)
+    store = "--store", directory_store.url
+    every = {"registry": None, "selector": {"matchAll": True}, "regions": ["us-east4"]}
+    for name, fields in {
+        "strict": {"idleTTL": "1h", "dryRun": False},
+        "lenient": {"idleTTL": "1d"},
+        "elsewhere": {"idleTTL": "1h", "regions": ["us-west1"]},
+    }.items():
+        assert cli("sweep", "--policy", policy(name, **every | fields), *store).exit_code == 0
+
+    (entry,) = cli("why", "notebook", *store, "-o", "json").json["clusters"]
+    text = cli("why", "notebook", *store).stdout
+
+    assert [(p["policy"], p["mode"], p["verdict"], p.get("reason")) for p in entry["policies"]] == [
+        ("default/lenient", "DryRun", "Keep", None),
+        ("default/strict", "Enforce", "Reap", "Idle"),
+    ]
+    assert "its delete has been planned since" in text and "ray-reaper keep notebook" in text
+    assert "scale-forecasting" not in text
+    assert "pass its --store" in cli("why", "notebook").stdout

@@ -48,9 +48,11 @@ from ray_reaper.sweep.services import Cloud
 def command(wanted: Wanted, flags: Flags, output: str) -> None:
     """Explain why a cluster is kept or reaped: the facts, each rule tried, and what would change it.
 
-    NAME is a short name or a full resource name. For a cluster that is gone, it says when and why it went,
-    from the store's history or the policy's status. Given several policies, it judges by all of them, and
-    says which would act first; --name picks the one to explain.
+    NAME is a short name or a full resource name. With no --region, every region is searched.
+    For a cluster that is gone, it says when and why it went, from the store's history or the policy's status.
+
+    Given several policies, it judges by all of them, and says which would act first; --name picks the one to
+    explain. Given none, it shows what the policies that use the store last decided.
 
     \b
     Examples:
@@ -113,18 +115,18 @@ def _explain_by_one(wanted: Wanted, flags: Flags, target: Target, output: str) -
     departures = departures_among(lines)
     errors += problems.of_plan(plan, ())
     spec, facts = plan.spec, plan.facts
-    # A launcher uses a name again in whichever region has room.
-    if departures and not (flags.where.regions or wanted.location):
+    # An owner seldom knows the region, and a launcher uses a name again in whichever region has room.
+    if not (flags.where.regions or wanted.location) and (departures or not spec.all_regions):
         spec = _everywhere(spec, departures)
         facts = session.run(target.endpoints(), lambda cloud: watch_listing(cloud, spec))
         errors += [problem for problem in problems.of_listing(facts) if problem not in errors]
         if regions := tuple(sorted({cluster.region for cluster in wanted.among(facts)})):
-            _report_namesake(wanted, target, regions, departures[0], output)
+            _report_elsewhere(wanted, flags.where, target, regions, departures, output)
     # It is not known to be gone from a place that could not be read.
     departures = [line for line in departures if (line.project, line.region) not in facts.unread]
     problems.warn_of(plan.spec, plan.facts)
     if not departures:
-        report_absent(wanted, plan, errors, output)
+        report_absent(wanted, plan, errors, output, wider=(spec, facts))
         if not target.store:
             terminal.remark("note", "with --store, `why` looks in the history for a cluster that is gone")
         leave(Exit.UNREAD)
@@ -169,7 +171,7 @@ def _report_compared(
 
 
 def _everywhere(spec: PolicySpec, departures: list[HistoryLine]) -> PolicySpec:
-    """Return a spec for listing every region of the projects in which the name has been."""
+    """Return a spec for listing every region: of the projects that had the name, or else of all."""
     projects, regions = set(), set(spec.regions)
     for line in departures:
         with suppress(ValueError):  # anyone may have edited the history, and a region names a host
@@ -180,19 +182,26 @@ def _everywhere(spec: PolicySpec, departures: list[HistoryLine]) -> PolicySpec:
     return spec.model_copy(update={"written_regions": (ALL_REGIONS, *regions)})
 
 
-def _report_namesake(
-    wanted: Wanted, target: Target, regions: tuple[str, ...], last: HistoryLine, output: str
+def _report_elsewhere(
+    wanted: Wanted,
+    where: Where,
+    target: Target,
+    regions: tuple[str, ...],
+    departures: list[HistoryLine],
+    output: str,
 ) -> NoReturn:
-    """Explain the live cluster as --region would have."""
+    """Explain a live cluster that is outside the target's regions, as --region would have."""
     spec = target.spec.model_copy(update={"written_regions": regions})
     plan, explanations = _look(wanted, replace(target, spec=spec))
     if not explanations:
         report_absent(wanted, plan, problems.of_plan(plan, ()), output)
         leave(Exit.UNREAD)
-    terminal.remark("note", f"an earlier {wanted.name} went from {last.region} at {format_time(last.time)}")
+    for last in departures[:1]:
+        when = format_time(last.time)
+        terminal.remark("note", f"an earlier {wanted.name} went from {last.region} at {when}")
     if target.policy_name and (there := ",".join(sorted(set(regions) - set(target.spec.regions)))):
         terminal.remark("note", f"the policy does not sweep {there}: this is its verdict if it did")
-    _report(plan, explanations, output)
+    _report(plan, [_with_delete(wanted, where, each) for each in explanations], output)
 
 
 def _report(

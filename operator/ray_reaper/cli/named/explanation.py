@@ -3,11 +3,13 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from pydantic.alias_generators import to_camel
 
-from ray_reaper.api.status import Mode, Reason
+from ray_reaper.api.status import Mode, Reason, Verdict
+from ray_reaper.api.values.durations import format_duration
 from ray_reaper.api.values.times import format_time
 from ray_reaper.cli.named.departures import departure_entry, describe_delete
 from ray_reaper.cli.named.lookup import decision_on
@@ -24,6 +26,8 @@ from ray_reaper.core.explain import Scene, Way, ways_to_change
 from ray_reaper.core.history.lines import HistoryLine
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.rules import rules_tried
+from ray_reaper.core.state.document import PolicyState
+from ray_reaper.core.state.record import Record
 from ray_reaper.sweep.services import Cloud
 
 _ONLY_IF: dict[str, str] = {
@@ -40,6 +44,15 @@ class PolicyVerdict(NamedTuple):
     reason: str | None = None
     acts_at: str | None = None  # with confirmations and warnBefore, if only time need pass
 
+    def to_json(self) -> dict[str, str]:
+        return {to_camel(key): value for key, value in self._asdict().items() if value}
+
+
+def _policy_lines(verdicts: Sequence[PolicyVerdict]) -> Iterator[str]:
+    yield terminal.bold("policies:")
+    rows = [(v.policy, v.mode, v.verdict or "-", v.reason or "-", v.message) for v in verdicts]
+    yield from terminal.columns(rows, "  ")
+
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
@@ -51,16 +64,12 @@ class Comparison:
     sooner: str | None  # when a policy other than the explained one acts, if it is the first
 
     def added_to(self, entry: dict[str, Any]) -> dict[str, Any]:
-        policies = [
-            {to_camel(k): value for k, value in each._asdict().items() if value} for each in self.verdicts
-        ]
+        policies = [each.to_json() for each in self.verdicts]
         when = {"reapAt": min(entry.get("reapAt", self.sooner), self.sooner)} if self.sooner else {}
         return entry | when | {"policies": policies, "firstToAct": self.first and self.first.policy}
 
     def lines(self) -> Iterator[str]:
-        yield terminal.bold("policies:")
-        rows = [(v.policy, v.mode, v.verdict or "-", v.reason or "-", v.message) for v in self.verdicts]
-        yield from terminal.columns(rows, "  ")
+        yield from _policy_lines(self.verdicts)
         answer = "none of them, as things stand"
         if first := self.first:
             when = f"at about {first.acts_at}" if first.acts_at else "after one of the changes below"
@@ -74,6 +83,7 @@ class Explanation:
     decision: Decision | None  # None: the policy does not select it
     target: Target
     facts: Facts  # of this cluster and its namesakes in the project
+    recorded: Sequence[PolicyVerdict] = ()  # with no policy: what those that use the store last decided
     delete: HistoryLine | None = None  # the latest that was sent for it
     comparison: Comparison | None = None  # if there are several policies
 
@@ -99,6 +109,8 @@ class Explanation:
             entry["lastDelete"] = {"time": format_time(self.delete.time), **own}
         if seen := self._seen_elsewhere():
             entry["seen"] = seen
+        if self.recorded:
+            entry["policies"] = [each.to_json() for each in self.recorded]
         if self.comparison:
             entry = self.comparison.added_to(entry | {"policy": self.target.policy_name})
         return entry | {"outlook": list(self._what_would_change())}
@@ -108,7 +120,7 @@ class Explanation:
         store = self.facts.store
         facts = [
             *describe.cluster_facts(cluster, spec, now),
-            *describe.policy_facts(self.target),
+            *(describe.policy_facts(self.target) if decision or not self.recorded else ()),
             *([("policy", str(self.target.policy_name))] if self.comparison else ()),
             *([("store", f"could not be read: {store}")] if isinstance(store, Failure) else ()),
             *describe.store_facts(self._lease(), self._keep(), now),
@@ -118,9 +130,7 @@ class Explanation:
         ]
         yield describe.title_of(cluster, spec)
         yield from terminal.columns(facts, "  ")
-        if decision is None:
-            yield f"{terminal.bold('not selected:')} {why_unselected(cluster, spec)}"
-        else:
+        if decision:
             yield terminal.bold("rules tried:")
             yield from terminal.columns(
                 [("YES" if fits else "no", *rule) for fits, *rule in self._trace()], "  "
@@ -129,6 +139,10 @@ class Explanation:
                 f"{decision.verdict}, {decision.reason}:", "red" if decision.reap else "green"
             )
             yield f"{terminal.bold('verdict:')} {verdict} {terminal.safe(decision.message)}"
+        elif not self.recorded:
+            yield f"{terminal.bold('not selected:')} {why_unselected(cluster, spec)}"
+        if self.recorded:
+            yield from _policy_lines(self.recorded)
         if self.comparison:
             yield from self.comparison.lines()
         yield terminal.bold("what would change it:")
@@ -168,11 +182,13 @@ class Explanation:
         elif self.target.policy_name:
             yield "this policy never touches it; only one whose selector matches a Ray cluster can"
         else:
-            yield "an operator may still reap it, if one of its policies selects it"
-            yield f"to judge it by idle time, add {STARTER_FLAG}"
-            yield "to judge it by a policy, pass --policy FILE, or pipe in the operator's:"
+            if not store:
+                yield "an operator may still reap it: to see which of its policies judge it, pass its --store"
+            if not self.recorded:
+                yield f"to judge it by idle time, add {STARTER_FLAG}"
+            yield "to see when a policy would reap it, pass --policy FILE, or pipe in the operator's:"
             yield f"kubectl get rayreappolicy -A -o yaml | ray-reaper why {cluster.name} --policy -"
-        if store and self.decision and self.decision.ruling.reap:
+        if store and (self.recorded or (self.decision and self.decision.ruling.reap)):
             where = f"--project {cluster.project} --region {cluster.region} --store {shlex.quote(store)}"
             yield f"to keep it for a while: ray-reaper keep {cluster.name} --for 3d {where}"
         if pause := self.facts.store_pause:
@@ -193,4 +209,28 @@ async def explain(cloud: Cloud, cluster: RayCluster, plan: Plan, target: Target)
             facts = replace(facts, registry=await cloud.read_registry(plan.spec, {case.run_id}))
         if cluster.may_run_ray and case.activity is None and decision.reason is not Reason.OTHER_REGISTRY:
             facts = replace(facts, activity={cluster.identity: await cloud.ask_ray(cluster)})
-    return Explanation(cluster, decision, target, facts)
+    if target.policy:
+        return Explanation(cluster, decision, target, facts)
+    if failure := await cloud.documents.refresh():
+        terminal.warn(f"which policies judge {cluster.name} is not known: {failure}")
+    recorded = [
+        _last_verdict(document.state, record, facts.now)
+        for _, document in sorted(cloud.documents.stored.items())
+        if (record := document.state.records.get(cluster.identity))
+    ]
+    return Explanation(cluster, decision, target, facts, recorded)
+
+
+def _last_verdict(state: PolicyState, record: Record, now: datetime) -> PolicyVerdict:
+    """A state has no spec, so this says what the policy decided, but not when it will act."""
+    seen, planned = record.seen, record.planned
+    mode = Mode.DRY_RUN if state.dry_run else Mode.PAUSED if state.paused or state.stop else Mode.ENFORCE
+    parts = [f"last judged {format_duration(now - min(seen.listed_at or now, now))} ago"]
+    if seen.activity:
+        parts.append(f"Ray was {seen.activity}")
+    if seen.last_used and seen.activity != "busy":
+        parts.append(f"last used at {format_time(seen.last_used)}")
+    if planned is None:
+        return PolicyVerdict(state.policy, mode, "; ".join(parts), Verdict.KEEP)
+    message = "; ".join([f"its delete has been planned since {format_time(planned.since)}", *parts])
+    return PolicyVerdict(state.policy, mode, message, Verdict.REAP, planned.reason)

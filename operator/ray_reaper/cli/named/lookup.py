@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ray_reaper.api.policy import PolicySpec
 from ray_reaper.cli.output import document, problems, terminal
 from ray_reaper.cli.output.describe import describe_search
 from ray_reaper.cli.output.outcomes import Outcomes
@@ -11,6 +12,7 @@ from ray_reaper.cli.target import Files, Target, load_target
 from ray_reaper.cli.target_options import Flags, Where
 from ray_reaper.core.cluster import RayCluster
 from ray_reaper.core.decision import Decision
+from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.wanted import Wanted
 from ray_reaper.library.settings import read_environment
@@ -53,9 +55,18 @@ def tell_apart(namesakes: Sequence[RayCluster], where: Where) -> tuple[str, str]
     return " and ".join("/".join(place) for place in places[:10]) + rest, flags + where.narrowing_hint
 
 
-def report_absent(wanted: Wanted, plan: Plan, errors: list[Problem], output: str) -> None:
-    """Say where the cluster was looked for, what is near its name, and where its audit line would be."""
-    spec, facts = plan.spec, plan.facts
+def report_absent(
+    wanted: Wanted,
+    plan: Plan,
+    errors: list[Problem],
+    output: str,
+    wider: tuple[PolicySpec, Facts] | None = None,
+) -> None:
+    """Say where the cluster was looked for, which names are like it, and where its audit line would be.
+
+    `wider` is a second search, if one covered more than the plan's.
+    """
+    spec, facts = wider or (plan.spec, plan.facts)
     of_project = f" of project {wanted.location.project}" if wanted.location else ""
     absent = f"no cluster {wanted.name}{of_project} in {describe_search(spec, facts)}"
     near = wanted.near_names(facts.resources)
@@ -69,7 +80,7 @@ def report_absent(wanted: Wanted, plan: Plan, errors: list[Problem], output: str
             "if ray-reaper deleted it, the audit line is in the log of the operator or command that did; "
             f'in Cloud Logging: jsonPayload.event="delete.ended" jsonPayload.resourceName:"{wanted.name}"',
         )
-        sources = ["projects"] if spec.scope else plan.regions_read
-        errors = errors + [Problem(source, spec.project or "", message) for source in sources]
+        sources = ["projects"] if plan.spec.scope else plan.regions_read
+        errors = errors + [Problem(source, plan.spec.project or "", message) for source in sources]
     if output == "json":
         document.say_document(document.summary_of(plan, [], Outcomes(), plan=absent), [], errors)
