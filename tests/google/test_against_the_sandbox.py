@@ -20,8 +20,6 @@ from tests.support.local_google import LocalGoogle
 from tests.support.manual import ROOT
 from tests.support.wait import wait_for
 
-pytestmark = pytest.mark.slow
-
 MAKE = ["make", "-sC", ROOT, "--assume-old=setup", f"BIN={Path(sys.executable).parent}", "test-google"]
 GO = ["PROJECT=acme-ml", "YES=1"]
 

@@ -8,7 +8,7 @@ TESTS = Path(__file__).parents[1]
 
 # Fixtures that start another program. The stand-ins that run in a thread cost next to nothing.
 _SERVER_FIXTURES = {"bigquery", "control_plane", "ray_head", "executable"}
-_SLOW_FOLDERS = ("e2e", "simulation", "chart", "sandbox")
+_SLOW_FOLDERS = ("e2e", "simulation", "chart", "sandbox", "google")
 
 
 def pytest_addoption(parser):
