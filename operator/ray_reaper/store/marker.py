@@ -6,15 +6,7 @@ from contextlib import suppress
 
 from ray_reaper.cloud.errors import CloudError, NotFoundError
 from ray_reaper.store import objects
-from ray_reaper.store.interface import (
-    ABSENT,
-    MARKER,
-    DamagedError,
-    Deadline,
-    ObjectChangedError,
-    Store,
-    fetch,
-)
+from ray_reaper.store.interface import ABSENT, DamagedError, Deadline, ObjectChangedError, Store, fetch
 from ray_reaper.store.urls import is_bucket
 
 
@@ -22,15 +14,15 @@ def require_store(store: Store, timeout: float) -> None:
     """Raise CloudError unless the place is a store of a version that we know."""
     init = f"ray-reaper init-store {shlex.quote(store.url)}"
     try:
-        if (found := fetch(store, MARKER, objects.MOST_BYTES, timeout)) is None:
+        if (found := fetch(store, objects.MARKER, objects.MOST_BYTES, timeout)) is None:
             raise NotFoundError(
-                f"{store.url} is not a store: it has no {MARKER}",
+                f"{store.url} is not a store: it has no {objects.MARKER}",
                 f"check the spelling, or if it is new, run `{init}`",
             )
         objects.decode(found[1])
     except DamagedError as error:
         raise CloudError(
-            f"{store.url}/{MARKER} cannot be used: {error}",
+            f"{store.url}/{objects.MARKER} cannot be used: {error}",
             f"upgrade ray-reaper, or if the object is damaged, delete it and run `{init}`",
         ) from None
 
@@ -45,9 +37,9 @@ def create_store(store: Store, timeout: float) -> bool:
             cause = f"the directory {store.url} cannot be made: {error.strerror}"
             raise CloudError(cause, "choose a path that you may write to") from None
     # Check before writing, so that someone with read access can run `init-store` to see the grants.
-    if store.stat(MARKER, deadline.left()) is None:
+    if store.stat(objects.MARKER, deadline.left()) is None:
         with suppress(ObjectChangedError):
-            store.write(MARKER, objects.encode(), deadline.left(), if_generation=ABSENT)
+            store.write(objects.MARKER, objects.encode(), deadline.left(), if_generation=ABSENT)
             return True
     require_store(store, deadline.left())
     return False
