@@ -15,9 +15,9 @@ from ray_reaper.sweep.backend import Order
 
 def check_authority(target: Target, mode: Mode) -> None:
     """Refuse --yes if the files forbid it. A preview goes on, with a warning."""
-    for problem in target.invalid_neighbours:
-        terminal.warn(f"{problem}; only the holds in it that can be read bind")
-    if (why := _objection(target)) and mode is Mode.ENFORCE:
+    for problem in target.other_policies_errors:
+        terminal.warn(f"{problem}; its holds apply only as far as they can be read")
+    if (why := _why_forbidden(target)) and mode is Mode.ENFORCE:
         raise CommandError(Exit.REFUSED, f"--yes is refused, since {why}")
     if why:
         terminal.warn(f"no command may delete, since {why}")
@@ -35,14 +35,14 @@ class CommandSweep(SingleSweep):
     async def authority(self, order: Order) -> Authority:
         try:
             self._latest = self._latest.read_again()
-            why = _objection(self._latest) or _change(self._first, self._latest)
+            why = _why_forbidden(self._latest) or _why_plan_is_stale(self._first, self._latest)
         except PolicyError as error:
             why = f"a policy file can no longer be used: {error}"
         self.was_stopped |= why is not None
         return replace(await super().authority(order), forbidden=why, holds=self._latest.holds)
 
 
-def _objection(target: Target) -> str | None:
+def _why_forbidden(target: Target) -> str | None:
     if target.spec.suspended:
         fix = "set suspend: false" if target.spec.suspend else "give it an interval other than 0"
         return f"the policy {target.policy_name} is suspended: {fix}"
@@ -58,10 +58,10 @@ def _objection(target: Target) -> str | None:
     return None
 
 
-def _change(first: Target, latest: Target) -> str | None:
+def _why_plan_is_stale(first: Target, latest: Target) -> str | None:
     """Return why the plan no longer stands. A new hold needs no new plan, since the gate applies it."""
-    for problem in latest.invalid_neighbours:
-        if problem not in first.invalid_neighbours:
+    for problem in latest.other_policies_errors:
+        if problem not in first.other_policies_errors:
             return f"a policy file can no longer be used: {problem}"
     for name, field in PolicySpec.model_fields.items():
         if name != "holds" and getattr(first.spec, name) != getattr(latest.spec, name):

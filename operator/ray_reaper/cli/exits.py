@@ -10,7 +10,7 @@ import click
 
 class Exit(IntEnum):
     DONE = 0
-    UNREAD = 1  # or still billing
+    UNREAD = 1  # something could not be read, or a cluster is still billing
     USAGE = 2
     REFUSED = 3
     INTERRUPTED = 130
@@ -39,7 +39,7 @@ def note_interruption(by: signal.Signals) -> None:
 
 
 def leave(*codes: Exit) -> NoReturn:
-    """Exit with the lowest code that applies, 0 aside. An interruption goes before them all."""
+    """Exit with 130 if the command was interrupted, and otherwise with the lowest code other than 0."""
     code = Exit.INTERRUPTED if Exit.INTERRUPTED in codes else min(filter(None, codes), default=Exit.DONE)
     if code is Exit.INTERRUPTED:
         note_interruption(signal.SIGINT)

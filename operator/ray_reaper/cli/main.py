@@ -31,7 +31,7 @@ class _Commands(click.Group):
         try:
             return self.main(*args, obj=interruption, **kwargs)
         finally:
-            # A shell goes on with its loop unless the command dies by SIGINT. SIGTERM's exit code is 130.
+            # A shell goes on with its loop unless the command dies by SIGINT. After SIGTERM we exit with 130.
             if interruption.by is signal.SIGINT and os.name == "posix":
                 signal.signal(signal.SIGINT, signal.SIG_DFL)
                 signal.raise_signal(signal.SIGINT)
@@ -62,7 +62,7 @@ class _Commands(click.Group):
             _say_errors(ctx, [error.format_message()])
             raise
         except ValueError as error:
-            # Here and not at the top: `lease` delays a launch, and should not wait for the policy's models.
+            # Imported here, since loading the policy's models would delay every launch under `lease`.
             from ray_reaper.api.section import PolicyError
 
             if not isinstance(error, PolicyError):
@@ -79,7 +79,7 @@ class _Commands(click.Group):
 
 
 def _say_errors(ctx: click.Context, problems: Sequence[str]) -> None:
-    """Give a script that asked for JSON a document, and one that cannot pass for an empty fleet."""
+    """With -o json, print the errors. There is no `clusters` key, so no script reads it as no clusters."""
     if ctx.meta.get(OUTPUT_KEY) == "json":
         with suppress(CommandError):
             terminal.say_json({"errors": [{"source": "command", "message": text} for text in problems]})
@@ -97,8 +97,8 @@ def main() -> None:
     \b
     Examples:
       ray-reaper list --organization 88123 --all-regions --idle
-      ray-reaper reap-clusters --policy policy.yaml
-      ray-reaper why sf-ray-demand-3f2a9c81d0b4 --policy policy.yaml
+      ray-reaper reap-clusters --project acme-ml --all-regions --idle-ttl 4h
+      ray-reaper why ray-cluster-tuning --policy policy.yaml
 
     \b
     Exit codes:

@@ -31,7 +31,7 @@ def run(
         task.cancel()
 
     async def connected() -> _T:
-        # asyncio.run does this for SIGINT. A CI job or a pod that is stopped deserves the same report.
+        # asyncio.run cancels on SIGINT. Do so on SIGTERM too, so that a stopped job reports its deletes.
         if (task := asyncio.current_task()) and threading.current_thread() is threading.main_thread():
             task.get_loop().add_signal_handler(signal.SIGTERM, terminate, task)
         async with connect(endpoints) as cloud:
@@ -40,7 +40,7 @@ def run(
     configure_logs(log_format, level)
     tune_interpreter()
     try:
-        check_ca_file()  # or it would be the error of every call
+        check_ca_file()  # once, or every call would report the same error
     except CloudError as error:
         raise CommandError(Exit.USAGE, str(error)) from None
     terminal.show_progress("starting")  # Google's clients take seconds to load

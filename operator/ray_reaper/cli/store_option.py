@@ -12,7 +12,7 @@ from ray_reaper.store.interface import Store
 from ray_reaper.store.urls import NO_STORE, STORE_ENV, open_store, store_url
 
 STORE_TIMEOUT = 20.0
-STORE_IS_OFF = "ray_reaper.store_is_off"  # in the context's meta: it was set to none, and not left out
+STORE_IS_OFF = "ray_reaper.store_is_off"  # a key of click's meta: whether the store was set to `none`
 
 
 def _checked(context: click.Context, _parameter: click.Parameter, value: str | None) -> str | None:

@@ -21,7 +21,7 @@ from ray_reaper.policyfile.manifests import Manifest, pick, read_manifests
 from ray_reaper.store.urls import parse_store_url
 from ray_reaper.sweep.endpoints import Endpoints
 
-# The rules of a first policy, which need nothing of a launcher.
+# The rules that we suggest for a first plan. They need no label, lease or registry.
 STARTER_RULES = {"selector": {"matchAll": True}, "idleTTL": "4h"}
 STARTER_FLAG = f"--idle-ttl {STARTER_RULES['idleTTL']}"
 DEFAULTS_IN_USE = "no --policy is given, so scale-forecasting's defaults are in use"
@@ -47,8 +47,8 @@ class Target:
         return self.policy.full_name if self.policy else None
 
     @property
-    def stand_in(self) -> str:
-        """What judges in place of a policy, if there is none."""
+    def why_no_policy(self) -> str:
+        """A sentence that says how clusters are judged when no policy file is given."""
         return (
             DEFAULTS_IN_USE if self.spec.registry else "no --policy is given, so every Ray cluster is judged"
         )
@@ -62,8 +62,8 @@ class Target:
         return Holds(held for manifest in self.manifests for held in manifest.holds())
 
     @cached_property
-    def invalid_neighbours(self) -> list[str]:
-        """What is wrong with the other policies, which may hide a hold."""
+    def other_policies_errors(self) -> list[str]:
+        """The errors of the other policies in the files. An invalid one may have a hold that is not read."""
         problems = []
         for manifest in (each for each in self.manifests if each is not self.policy):
             try:
@@ -128,7 +128,7 @@ def _target_in(flags: Flags, changes: Mapping[str, Any], files: Files) -> Target
     for path, found in files.items():
         for manifest in found:
             with errors_from(f"{file_label(path)}: {manifest.full_name}"):
-                manifest.raw_spec()  # its holds may be outside its spec
+                manifest.raw_spec()  # raises if it is malformed, since its holds might then be missed
                 stores.append(store_of(manifest))
     store = next(filter(None, (flags.store, store_of(chosen), *stores)), None)
     rebuild = partial(_target_in, replace(flags, policy_name=chosen.full_name), changes)
@@ -153,8 +153,8 @@ def store_of(manifest: Manifest) -> str | None:
     raise PolicyError(f"status.store: {quoted(url)} is not a store: get the policy from kubectl again")
 
 
-def load_survey(flags: Flags) -> PolicySpec:
-    """Return a spec for looking only. It judges nothing, so a registry does not rule out a scope."""
+def load_listing_spec(flags: Flags) -> PolicySpec:
+    """Return a spec only for listing. It judges nothing, so a scope may go with a file's registry."""
     if not flags.where.is_scope:
         if ALL_REGIONS not in flags.where.regions:
             return load_target(flags).spec
@@ -238,7 +238,7 @@ def _with_places(raw: dict[str, Any], where: Where) -> dict[str, Any]:
     raw = raw | ({"regions": list(where.regions)} if where.regions else {})
     scope = raw.get("scope", {})
     if not where.names_projects or not isinstance(scope, dict):
-        return raw  # a scope that is no mapping is for the model to refuse
+        return raw  # PolicySpec refuses a scope that is not a mapping
     if "scope" not in raw and not where.is_scope:
         return raw | {"project": where.projects[0]}
     places = {
@@ -252,11 +252,11 @@ def _with_places(raw: dict[str, Any], where: Where) -> dict[str, Any]:
 
 def _overlaid(base: Any, changes: Mapping[str, Any]) -> Any:
     if not isinstance(base, dict | None):
-        return base  # for the model to refuse
+        return base  # PolicySpec refuses it
     result = base
     for key, change in changes.items():
         if isinstance(change, dict) and base and base.get(key, {}) is None:
-            continue  # a flag fills in one field, and must not hide that the whole section is blank
+            continue  # leave a blank section blank, so that PolicySpec still refuses it
         value = _overlaid((base or {}).get(key), change) if isinstance(change, dict) else change
         if value is not None:
             result = {**(result or {}), key: value}

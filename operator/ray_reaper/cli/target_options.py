@@ -19,7 +19,7 @@ _Names = tuple[str, ...]
 
 @dataclass(frozen=True, slots=True)
 class Where:
-    """What is empty here was not given."""
+    """The projects and regions that the flags name. A flag that was not given is empty."""
 
     projects: _Names = ()
     folders: _Names = ()
@@ -36,7 +36,7 @@ class Where:
 
     @property
     def narrowing_hint(self) -> str:
-        """Ends advice to pass --project, which widens the search if it is added to these flags."""
+        """Words to follow "pass --project", which beside --folder or --organization widens the search."""
         return ", in place of --folder or --organization" if self.folders or self.organization else ""
 
 
@@ -47,11 +47,7 @@ class Flags:
     policy_name: str | None = None
     dataset: str | None = None
     store: str | None = None
-    lifetime: Mapping[str, str] = field(default_factory=dict)  # those given, by their fields in a policy
-
-    @property
-    def policy(self) -> str | None:
-        return self.policies[-1] if self.policies else None
+    lifetime: Mapping[str, str] = field(default_factory=dict)  # the TTL flags given, by policy field
 
 
 def _split(parse: Callable[[str], str], values: Sequence[str]) -> _Names:

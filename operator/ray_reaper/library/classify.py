@@ -33,9 +33,9 @@ def classify_clusters(
     """
     spec = _spec(registry_dataset_id, min_age_seconds)
     given = [cluster for cluster in clusters if getattr(cluster, "is_ray", True)]
-    tidied = [_tidied(cluster, now) for cluster in given]
+    normalised = [_normalised(cluster, now) for cluster in given]
     rows = RegistryRows(
-        asked=frozenset(filter(None, (run_id_of(cluster, spec) for cluster in tidied))),
+        asked=frozenset(filter(None, (run_id_of(cluster, spec) for cluster in normalised))),
         # A status that is not text, such as pandas' NaN, is no status.
         headers=[
             Row(run_id, status if isinstance(status, str) else None)
@@ -44,7 +44,7 @@ def classify_clusters(
         ],
         statuses_are_proof=True,
     )
-    cases = open_cases(spec, Facts(_in_utc(now), tidied, registry=rows))
+    cases = open_cases(spec, Facts(_in_utc(now), normalised, registry=rows))
     decisions = (Decision.of(judge(c), hourly_cost(c.cluster, built_in_prices(), None)) for c in cases)
     return tuple(
         replace(candidate_of(decision), cluster=cluster)
@@ -66,10 +66,10 @@ def _spec(dataset: str, min_age_seconds: float) -> PolicySpec:
     return LibrarySpec.parse(raw)
 
 
-def _tidied(cluster: RayCluster, now: datetime) -> RayCluster:
-    """Return the cluster as Vertex AI's adapter would have built it. A caller's own class serves too."""
+def _normalised(cluster: RayCluster, now: datetime) -> RayCluster:
+    """Return the cluster as Vertex AI's adapter would have built it. The caller may use its own class."""
     created = cluster.create_time
-    # A time with no zone, set against one with a zone, could be off by half a day.
+    # Comparing a time that has no zone with one that has could be wrong by half a day.
     comparable = created is not None and (created.utcoffset() is None) == (now.utcoffset() is None)
     return RayCluster(
         name=cluster.name,

@@ -125,10 +125,10 @@ class Keeper:
 
     async def keep(self, cloud: Cloud, cluster: RayCluster, end: datetime | timedelta) -> Keep:
         """Write the keep unless a longer one is there, and return the one that stands."""
-        _refuse_if_going(cluster, cluster)
+        _refuse_if_being_deleted(cluster, cluster)
         kept = await asyncio.to_thread(retry_blocking, lambda: self._extend(objects.keep_key(cluster), end))
         with suppress(CloudError):  # a delete may have been sent between the listing and the write
-            _refuse_if_going(cluster, await cloud.get(cluster))
+            _refuse_if_being_deleted(cluster, await cloud.get(cluster))
         if not (await cloud.documents.refresh() or cloud.documents.stored):
             self.warn(
                 f"no operator or `sweep` has its state in {self.store.url}, and a keep binds only those that "
@@ -159,7 +159,7 @@ class Keeper:
     def _release(self, key: str) -> Keep:
         store, deadline, last = self.store, Deadline(_TIMEOUT), None
         ended = Keep(store.now(deadline.left()), _author(), self.reason)
-        with suppress(CloudError):  # it is only for a note
+        with suppress(CloudError):  # the old keep is read only to mention it
             last = _read(store, info, deadline) if (info := store.stat(key, deadline.left())) else None
         store.write(key, objects.encode_keep(ended), _TIMEOUT)
         self._note_replaced(last, ended.until)
@@ -170,7 +170,7 @@ class Keeper:
             self.note(f"it was kept {_describe(last)}")
 
 
-def _refuse_if_going(cluster: RayCluster, found: RayCluster | None) -> None:
+def _refuse_if_being_deleted(cluster: RayCluster, found: RayCluster | None) -> None:
     if found is None or found.identity != cluster.identity or found.state == "STOPPING":
         why = "is being deleted (STOPPING) or has just gone, and no keep can undo that"
         raise TooLateError(f"{cluster.name} {why}: `ray-reaper why` says who deleted it")

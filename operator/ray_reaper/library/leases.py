@@ -1,4 +1,4 @@
-"""`ray_reaper.lease`: a launcher's sign of life. Launchers import this, so it must stay quick to load."""
+"""`ray_reaper.lease`, which shows that a launcher is alive. Launchers import it, so it must load fast."""
 
 import logging
 import os
@@ -179,7 +179,7 @@ class _Renewer:
             self._write(released=released)
 
     def _write(self, *, released: bool) -> None:
-        # Each time: a write under an empty mount point would succeed, and protect nothing.
+        # Check before each write: if the store is unmounted, the write would succeed and protect nothing.
         require_store(self._store, _CALL_TIMEOUT)
         self._store.write(self._key, objects.encode_holder(self._ttl, released=released), _CALL_TIMEOUT)
 
@@ -188,5 +188,5 @@ class _Renewer:
 
 
 def _random_name() -> str:
-    # Letters alone, so that no template or YAML file takes it for a number. `random` may have been seeded.
+    # Only letters, so that YAML never reads it as a number. Not from `random`, which callers may seed.
     return "".join(secrets.choice(string.ascii_lowercase) for _ in range(16))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ray_reaper.api.values.text import counted, one_line
 from ray_reaper.core.cluster import Identity, RayCluster
-from ray_reaper.core.cost.estimate import cost_basis, describe_cost
+from ray_reaper.core.cost.estimate import describe_cost
 from ray_reaper.core.decision import Decision, Result
 from ray_reaper.core.plan import Plan
 from ray_reaper.library.settings import DEFAULT_MIN_AGE_SECONDS
@@ -70,7 +70,7 @@ def candidate_of(decision: Decision, result: Result | None = None) -> ReapCandid
         hourly_cost=decision.hourly_cost,
         outcome=result.outcome.value if result else None,
         outcome_detail=result.detail if result else "",
-        cost_basis=cost_basis([decision.cluster], case.spec.prices),
+        cost_basis=decision.cost.basis,
     )
 
 
@@ -78,7 +78,7 @@ def reap_plan_of(plan: Plan, results: Mapping[Identity, Result]) -> ReapPlan:
     spec = plan.spec
     return ReapPlan(
         registry=f"{spec.registry_project}.{spec.registry.dataset}" if spec.registry else "",
-        # A plan must not seem to speak for a region that it could not read.
+        # Only the regions that were read, so that an unread one does not seem to have no clusters.
         regions=tuple(plan.regions_read),
         candidates=tuple(candidate_of(d, results.get(d.cluster.identity)) for d in plan.decisions),
         min_age_seconds=spec.min_age.total_seconds(),

@@ -17,7 +17,7 @@ _DEFAULT_REGION = "us-central1"
 
 
 class LibrarySpec(PolicySpec):
-    """The library reads no policy, so nobody has agreed that a label may delete a cluster or keep it."""
+    """The library's sweeps ignore the two lifetime labels, since no policy has opted in to them."""
 
     obeys_labels: ClassVar[bool] = False
 

@@ -49,7 +49,7 @@ def plan_reap_clusters(
 
     async def look() -> ReapPlan:
         async with _connected(spec) as cloud:
-            return reap_plan_of(_complete(await preview(cloud, spec)), {})
+            return reap_plan_of(_require_complete(await preview(cloud, spec)), {})
 
     return run_in_background(look)
 
@@ -67,8 +67,8 @@ def reap_clusters(
     spec = _spec(settings, regions, min_age_seconds)
 
     async def show(plan: Plan) -> Sequence[Decision]:
-        logger.warning("%s", format_reap_plan(reap_plan_of(_complete(plan), {})))
-        _log_doubts(plan)
+        logger.warning("%s", format_reap_plan(reap_plan_of(_require_complete(plan), {})))
+        _log_pause_and_unjudged(plan)
         if not yes:
             logger.warning("DRY RUN: nothing was deleted; pass yes=True for that")
         return plan.due
@@ -85,7 +85,7 @@ def sweep_on_launch(settings: SettingsLike | None, regions: Sequence[str] | None
     """
     if os.environ.get(SWEEP_ON_LAUNCH_ENV, "").strip().lower() in ("0", "false", "no", "off"):
         return ()
-    sweep = SingleSweep("ray_reaper.sweep_on_launch", Mode.ENFORCE, _show_what_is_readable)
+    sweep = SingleSweep("ray_reaper.sweep_on_launch", Mode.ENFORCE, _log_and_choose)
     try:
         spec = _spec(settings, regions, DEFAULT_MIN_AGE_SECONDS)
         run_in_background(partial(_run, sweep, spec), LAUNCH_TIMEOUT - GRACE)
@@ -116,16 +116,16 @@ def _connected(spec: PolicySpec) -> AbstractAsyncContextManager[Cloud]:
     return connect(endpoints_for(spec))
 
 
-async def _show_what_is_readable(plan: Plan) -> Sequence[Decision]:
+async def _log_and_choose(plan: Plan) -> Sequence[Decision]:
     for problem in _problems(plan):
         logger.warning("%s", problem)
-    _log_doubts(plan)
+    _log_pause_and_unjudged(plan)
     if plan.condemned:
         logger.warning("%s", format_reap_plan(reap_plan_of(plan, {})))
     return () if plan.facts.store_pause else plan.due
 
 
-def _log_doubts(plan: Plan) -> None:
+def _log_pause_and_unjudged(plan: Plan) -> None:
     if pause := plan.facts.store_pause:
         logger.warning("nothing is deleted, since %s", pause)
     if (unjudged := plan.unjudged) and not plan.failures:
@@ -145,7 +145,7 @@ def _spec(settings: SettingsLike | None, regions: Sequence[str] | None, min_age_
     return LibrarySpec.parse(raw | {"minAge": as_duration(min_age_seconds)}, path="settings")
 
 
-def _complete(plan: Plan) -> Plan:
+def _require_complete(plan: Plan) -> Plan:
     if problems := _problems(plan):
         raise UnreadableError("; ".join(problems))
     return plan

@@ -1,4 +1,4 @@
-"""Many failures in a few sentences: each distinct cause once, after some of those that it struck."""
+"""Many failures in a few sentences: each distinct cause once, with some of the places or clusters it hit."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,12 +7,18 @@ from typing import NamedTuple
 from ray_reaper.api.status import Entry
 from ray_reaper.api.values.text import counted, one_line, some_of
 from ray_reaper.core.cluster import Location, RayCluster
+from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 
+NO_PROJECTS = Failure("the scope has no project", "check its numbers, matchLabels and exclude")
+ALL_SKIPPED = Failure(
+    "no location was read: in each, the Vertex AI API is off or the region is not allowed",
+    "to see the error, run `ray-reaper list` with one --project and --region",
+)
 _MOST_CAUSES = 8
 _LONGEST_CAUSE = 500
 _MOST_PLACES = 80  # in one message
-_LONG_NUMBER = re.compile(r"(?<![\w-])\d{6,}")  # a project's or an operation's, but not the end of a name
+_LONG_NUMBER = re.compile(r"(?<![\w-])\d{6,}")  # a project's or an operation's number, not part of a name
 
 
 class SharedFailure(NamedTuple):
@@ -39,10 +45,14 @@ class SharedFailure(NamedTuple):
         return others + first if len(self.locations) > 1 else first
 
 
+def locations_read(facts: Facts) -> int:
+    return facts.coverage.locations - len(facts.coverage.skipped) - len(facts.unread)
+
+
 def shared_failures(failures: Iterable[tuple[Location, Failure]]) -> list[SharedFailure]:
     """Group the locations whose failures differ only in the location that they name."""
     groups: dict[str, SharedFailure] = {}
-    kinds: dict[str, str] = {}  # equal words are one kind, even if they contain some location's name
+    kinds: dict[str, str] = {}  # so that identical messages stay together, whichever location they name
     for location, failure in failures:
         kind = kinds.setdefault(failure.cause, _kind_of(failure.cause, *location))
         groups.setdefault(kind, SharedFailure(failure, [])).locations.append(location)
@@ -65,12 +75,12 @@ def clusters_by_cause(failures: Iterable[tuple[Entry | RayCluster, Failure | str
 
 
 def name_of(cluster: Entry | RayCluster) -> str:
-    """The same name in two projects is two clusters."""
+    """Add the project and the region, since a name is unique only within them."""
     return f"{cluster.name} ({cluster.project}, {cluster.region})"
 
 
 def _kind_of(cause: str, *names: str) -> str:
-    """Google's errors quote the resource, which does not make them different errors."""
+    """Remove the names and numbers that Google's errors quote, so that equal errors compare equal."""
     for name in names:
         cause = cause.replace(name, "")
     return _LONG_NUMBER.sub("", cause)

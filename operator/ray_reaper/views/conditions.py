@@ -15,7 +15,8 @@ from ray_reaper.core.plan import Plan
 from ray_reaper.core.state.document import MOST_RECORDS
 from ray_reaper.core.state.record import Record, cluster_of
 from ray_reaper.sweep.result import SUSPENDED, Halt, SweepResult
-from ray_reaper.views.causes import clusters_by_cause, locations_by_cause, name_of
+from ray_reaper.views import causes
+from ray_reaper.views.causes import clusters_by_cause, locations_by_cause, locations_read, name_of
 
 READY = "Ready"
 RECONCILING = "Reconciling"
@@ -42,8 +43,6 @@ TYPES = (
     REMEMBERED,
 )
 
-ALL_SKIPPED = "no location was read: in each, the Vertex AI API is off or the region is not allowed"
-NO_PROJECTS = "the scope has no project: check its numbers, matchLabels and exclude"
 _QUEUED = "it is waiting for Vertex AI's rate limit, a delete slot or its second look"
 _LONGEST_MESSAGE = 8000
 
@@ -82,14 +81,14 @@ def merge(
         old = before.get(kind)
         if (observation := observed.get(kind)) is None:
             return None if kind in observed else old
-        unmoved = old is not None and old.status == observation.status
+        unchanged = old is not None and old.status == observation.status
         return Condition(
             type=kind,
             status=observation.status,
             reason=observation.reason,
             message=one_line(observation.message, _LONGEST_MESSAGE),
             observed_generation=generation,
-            last_transition_time=old.last_transition_time if old and unmoved else format_time(now),
+            last_transition_time=old.last_transition_time if old and unchanged else format_time(now),
         )
 
     return [condition for kind in TYPES if (condition := merged(kind))]
@@ -97,8 +96,8 @@ def merge(
 
 def faults_of(result: SweepResult, plan: Plan) -> list[Observation]:
     """Return what keeps the policy from doing its job, the gravest first."""
-    # In a large folder there is always one project that denies us, which must not look like a fault for good.
-    only_denied = len(plan.facts.unread) == len(plan.facts.coverage.denied) and _locations_read(plan) > 0
+    # A large folder nearly always has a project that denies us, and Ready must not stay False for that.
+    only_denied = len(plan.facts.unread) == len(plan.facts.coverage.denied) and locations_read(plan.facts) > 0
     regions = None if only_denied else _regions(plan)
     found = _store(result, plan), _projects(plan), regions, _registry(plan), _breaker(plan), _memory(result)
     return [each for each in found if each and each.status == "False"]
@@ -120,7 +119,7 @@ def still_billing(result: SweepResult) -> list[tuple[Identity, Record]]:
 
 
 def unsent_deletes(result: SweepResult) -> Iterator[tuple[datetime, RayCluster, str]]:
-    """Yield, for each delete that is due, when it becomes overdue, and what stands in its way."""
+    """For each delete that is due, yield when it becomes overdue, its cluster, and why it is not sent."""
     for decision in result.plan.condemned if result.plan else ():
         if (record := result.state.records.get(decision.cluster.identity)) and (due := record.due):
             yield (
@@ -167,34 +166,31 @@ def _of_halt(result: SweepResult, halt: Halt) -> Observations:
         message = f"the store refuses writes, so its readers may not know of the holds: {result.unwritable}"
         store = Observation("False", Reason.STORE_UNAVAILABLE, message)
     if halt.reason == SUSPENDED:
-        # Its holds still have a job to do, and they last and reach others only if they are written.
+        # A suspended policy's holds still apply, so it is Ready only if they can be saved and shared.
         ready = store or memory or ready._replace(status="True")
     return dict.fromkeys(TYPES) | {READY: ready, STALLED: stalled, STORE: store, REMEMBERED: memory}
 
 
-def _locations_read(plan: Plan) -> int:
-    return plan.facts.coverage.locations - len(plan.facts.coverage.skipped) - len(plan.facts.unread)
-
-
 def _extent(plan: Plan) -> str:
-    if plan.spec.scope is None:
-        return counted(_locations_read(plan), "region")
-    return (
-        f"{counted(_locations_read(plan), 'location')} in {counted(plan.facts.coverage.projects, 'project')}"
-    )
+    read, projects = locations_read(plan.facts), counted(plan.facts.coverage.projects, "project")
+    return f"{counted(read, 'location')} in {projects}" if plan.spec.scope else counted(read, "region")
 
 
 def _projects(plan: Plan) -> Observation | None:
     if failure := plan.facts.coverage.unfound:
         message = f"could not find all of the scope's projects, so only those known are planned: {failure}"
         return Observation("False", "ProjectsUnreadable", message)
-    return Observation("False", "NoProjects", NO_PROJECTS) if plan.facts.coverage.no_projects else None
+    return (
+        Observation("False", "NoProjects", str(causes.NO_PROJECTS))
+        if plan.facts.coverage.no_projects
+        else None
+    )
 
 
 def _regions(plan: Plan) -> Observation:
     unread, coverage = plan.facts.unread, plan.facts.coverage
     if 0 < coverage.locations == len(coverage.skipped):
-        return Observation("False", "RegionUnreadable", ALL_SKIPPED)
+        return Observation("False", "RegionUnreadable", str(causes.ALL_SKIPPED))
     if unread:
         denied_last = sorted(unread.items(), key=lambda item: item[0] in coverage.denied)
         reason = "ProjectDenied" if len(unread) == len(coverage.denied) else "RegionUnreadable"
@@ -205,7 +201,7 @@ def _regions(plan: Plan) -> Observation:
             f"{counted(len(coverage.unlisted), 'location')} with no Ray cluster lately went unlisted, "
             f"for up to {format_duration(coverage.unlisted_for)}; the others were listed"
         )
-    skipped = f", but for {counted(len(coverage.skipped), 'skipped location')}" if coverage.skipped else ""
+    skipped = f", except {counted(len(coverage.skipped), 'skipped location')}" if coverage.skipped else ""
     return Observation("True", "Listed", message + skipped)
 
 
@@ -240,12 +236,12 @@ def _breaker(plan: Plan) -> Observation | None:
     if plan.breaker_tripped:
         parts.append(
             f"more than limits.maxNoHeader {limits.max_no_header} clusters had no header"
-            f"{held(Reason.NO_HEADER)}, so none such is reaped; check spec.registry, or raise the limit"
+            f"{held(Reason.NO_HEADER)}, so none of those is reaped; check spec.registry, or raise the limit"
         )
     if plan.too_many_lapsed:
         parts.append(
             f"more than limits.maxLapsed {limits.max_lapsed} clusters have a lapsed lease and are not "
-            f"known to be idle{held(Reason.LEASE_LAPSED)}, so none such is reaped; "
+            f"known to be idle{held(Reason.LEASE_LAPSED)}, so none of those is reaped; "
             "check that launchers can write to the store, or raise the limit"
         )
     return Observation("False", Reason.TOO_MANY_UNKNOWN, ". ".join(parts)) if parts else None

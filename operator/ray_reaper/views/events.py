@@ -1,4 +1,4 @@
-"""Kubernetes events: what is news about a policy's clusters, and about the policy itself."""
+"""Kubernetes events: what has changed for a policy's clusters, and about the policy itself."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ def events_of(last: PolicyStatus, new: PolicyStatus, changes: Sequence[Change]) 
         message = f"no cluster is covered by the hold on {some_of(added, 10)}: check its name and region"
         yield Event("UnmatchedHold", message, warning=True)
 
-    # One for each cluster or, past a few, one for the rest. The breaker's comes with Ready.
+    # An event for each of the first few clusters, and one for the rest. A tripped breaker shows in Ready's.
     for kind in CLUSTER_KINDS:
         entries = [change.entry for change in changes if change.kind is kind and change.entry]
         entries = in_turns(entries, lambda entry: entry.project)
@@ -49,7 +49,7 @@ def _flips_between(last: Sequence[Condition], new: Sequence[Condition]) -> Itera
     for condition in new:
         old, bad = before.get(condition.type), condition.status == "False"
         if condition.type in (conditions.RECONCILING, conditions.STALLED) or condition.status == "Unknown":
-            continue  # it will pass, or Ready says the same
+            continue  # it is temporary, or Ready has the same message
         if condition.reason == Kind.STILL_BILLING:
             continue  # each cluster has an event of its own
         if condition.type == conditions.PAUSED:

@@ -1,4 +1,4 @@
-"""One policy's gauges. They are labelled by policy and never by cluster, since cluster names are endless."""
+"""One policy's gauges. They are labelled by policy and never by cluster, which would make endless series."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -52,7 +52,7 @@ _KEYS = {
     Kind.SAVED: "saved",
 }
 
-# Slack splits a message at about 4,000 characters. Sizes are in bytes, which no way of counting exceeds.
+# Slack splits a message at about 4,000 characters. We count bytes, which are never fewer than characters.
 # The parts' limits leave room for the fixed words, so that any one cluster fits in a message.
 _MESSAGE_BYTES = 3950
 _NAME_BYTES, _SENTENCE_BYTES, _LABELS_BYTES, _COMMAND_BYTES = 350, 900, 800, 1100
@@ -65,11 +65,11 @@ _TITLES = {
 }
 _ASIDES = {Mode.DRY_RUN: " (dry run: nothing is deleted)", Mode.PAUSED: " (paused: no delete starts)"}
 _BREAKER = (
-    "So many clusters have no header, or a lapsed lease, that the evidence may be wrong. None such is reaped."
+    "So many clusters have no header, or a lapsed lease, that the evidence may be wrong. None is reaped."
 )
 # Where a chat would see a mention, an entity, a scheme or a host name. A zero-width space there breaks each.
 _LIVE_TEXT = re.compile(r"(?<=[@#&])|(?<=:)(?=\S)|(?<=\w\.)(?=[^\W\d])")
-# Look-alikes need no decoding, so they read the same in every chat. A command must stay exact.
+# Text gets look-alike characters, which every chat shows alike. A command must stay exact, so it is escaped.
 _LOOKALIKES = str.maketrans("<>`", "‹›'")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
@@ -89,7 +89,7 @@ def messages_of(notice: Notice, format: Literal["slack", "json"]) -> list[Messag
 
 
 def _grouped(changes: Sequence[Change]) -> _Groups:
-    """Return each cluster under the last thing that happened to it. A use after a dry run is always told."""
+    """Group clusters by the last change to each. UsedAgain is kept even if another change follows it."""
     latest = {
         (entry.cluster_key, c.kind is Kind.USED_AGAIN): (entry, c) for c in changes if (entry := c.entry)
     }
@@ -119,7 +119,7 @@ def _as_json(notice: Notice, groups: _Groups, breaker: list[Change]) -> Iterator
 def _for_chat(notice: Notice, groups: _Groups, breaker: list[Change]) -> Iterator[Message]:
     """Send no field but `text`, since Google Chat refuses any other."""
     aside = _ASIDES.get(notice.mode, "") if notice.mode else ""
-    heading = f"*ray-reaper* {_inert(notice.policy, _NAME_BYTES)}{aside}"
+    heading = f"*ray-reaper* {_plain_text(notice.policy, _NAME_BYTES)}{aside}"
     text, named = f"{heading}\n*Breaker tripped.* {_BREAKER}" if breaker else heading, list(breaker)
     for kind, group in groups.items():
         for index, (entry, change) in enumerate(group):
@@ -136,12 +136,12 @@ def _for_chat(notice: Notice, groups: _Groups, breaker: list[Change]) -> Iterato
 
 def _item_for_chat(notice: Notice, entry: Entry, change: Change) -> str:
     cost = f", {describe_price(entry.hourly_cost, entry.cost_basis)}" if entry.hourly_cost else ""
-    name = _inert(f"{entry.name} ({entry.project}, {entry.region}{cost})", _NAME_BYTES)
-    item = f"\n• {name}: {_inert(entry.message, _SENTENCE_BYTES)}"
+    name = _plain_text(f"{entry.name} ({entry.project}, {entry.region}{cost})", _NAME_BYTES)
+    item = f"\n• {name}: {_plain_text(entry.message, _SENTENCE_BYTES)}"
     if labels := ", ".join(map("=".join, sorted(change.labels.items()))):
-        item += f"\n    Labels: {_inert(labels, _LABELS_BYTES)}"
+        item += f"\n    Labels: {_plain_text(labels, _LABELS_BYTES)}"
     if change.kind is Kind.PLANNED:
-        item += f"\n    {_mention(notice, change)}{_when(entry, notice.mode)}.{_way_out(notice, entry)}"
+        item += f"\n    {_mention(notice, change)}{_when(entry, notice.mode)}.{_how_to_keep(notice, entry)}"
     return item
 
 
@@ -155,7 +155,7 @@ def _mention(notice: Notice, change: Change) -> str:
 
 
 def _commands(notice: Notice, entry: Entry) -> dict[str, str]:
-    # Vertex AI allows no other character. Should one come, the glob still matches, and no shell sees it.
+    # Vertex AI allows only these characters. Any other becomes ?, which still matches in a hold.
     name, commands = re.sub("[^a-z0-9-]", "?", entry.name), {}
     if notice.has_kubectl:
         hold = {"name": name, "project": entry.project, "region": entry.region}
@@ -170,7 +170,7 @@ def _commands(notice: Notice, entry: Entry) -> dict[str, str]:
     return commands
 
 
-def _way_out(notice: Notice, entry: Entry) -> str:
+def _how_to_keep(notice: Notice, entry: Entry) -> str:
     """Offer one command, and `keep` if there is a store, since it needs no right in Kubernetes."""
     commands = _commands(notice, entry)
     for verb in ("keep", "hold"):
@@ -188,7 +188,7 @@ def _when(entry: Entry, mode: Mode | None) -> str:
     return f"{verb} at {entry.reap_at}" if entry.reap_at else f"{verb} in a later sweep"
 
 
-def _inert(text: str, most_bytes: int) -> str:
+def _plain_text(text: str, most_bytes: int) -> str:
     """Return text that mentions nobody and links to nothing, so that nothing unfurls either."""
     data = _LIVE_TEXT.sub("\u200b", one_line(text, most_bytes)).translate(_LOOKALIKES).encode()
     return data[:most_bytes].decode(errors="ignore") + ("…" if len(data) > most_bytes else "")

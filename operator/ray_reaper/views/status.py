@@ -27,7 +27,7 @@ _LONGEST_MESSAGE = 700
 
 
 def status_of(result: SweepResult, last: PolicyStatus, now: datetime) -> PolicyStatus:
-    """Without a plan of its own, the result leaves the last one in the status, for reference."""
+    """If the result has no plan, the status keeps the last plan, for reference."""
     state, summary, trial = result.state, last.summary, trial_of(result.state)
     fields: dict[str, Any] = {
         "recent_deletes": _shortened(state.recent_deletes),
@@ -70,7 +70,7 @@ def remaining(result: SweepResult, plan: Plan) -> list[Decision]:
     return [decision for decision in plan.decisions if decision.cluster.identity not in gone]
 
 
-def source_of(unread: Unread, plan: Plan) -> str:
+def _source_of(unread: Unread, plan: Plan) -> str:
     return f"{unread.source} in {unread.project}" if plan.spec.scope and unread.project else unread.source
 
 
@@ -78,10 +78,8 @@ def _summary_and_entries(result: SweepResult, plan: Plan) -> tuple[Summary, list
     decisions, records = remaining(result, plan), result.state.records
 
     def entry_of(decision: Decision) -> Entry:
-        record, outcome = (
-            records.get(decision.cluster.identity),
-            result.outcomes.get(decision.cluster.identity),
-        )
+        identity = decision.cluster.identity
+        record, outcome = records.get(identity), result.outcomes.get(identity)
         if record and record.billing:
             return decision.entry(record.billing)
         return outcome.added_to(decision.entry()) if outcome and decision.reap else decision.entry()
@@ -94,7 +92,7 @@ def _summary_and_entries(result: SweepResult, plan: Plan) -> tuple[Summary, list
     others = [decision for decision in decisions if decision.cluster.identity not in failed]
     going = [d.cluster for d in others if d.reap and d.cluster.identity not in result.outcomes]
 
-    # Projects take turns, so that what is left out is taken from those that have the most.
+    # Take entries from each project in turn, so that only the largest projects lose any.
     rows: list[Entry | Decision] = [*billing, *others]
     turns = in_turns(range(len(rows)), lambda place: _project_of(rows[place]))[:MOST_ENTRIES]
     shown, room = {}, _ROOM_FOR_ENTRIES
@@ -119,7 +117,7 @@ def _summary_and_entries(result: SweepResult, plan: Plan) -> tuple[Summary, list
     line = "; ".join(part for part in parts if isinstance(part, str))
     line = line or ("no clusters" if coverage.projects else "no projects found")
     if unread:
-        sources = source_of(unread[0], plan) if len(unread) == 1 else f"{len(unread):,} sources"
+        sources = _source_of(unread[0], plan) if len(unread) == 1 else f"{len(unread):,} sources"
         line += f"; could not read {sources}"
     summary = Summary(
         clusters=len(rows),
@@ -161,6 +159,6 @@ def _shortened(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _size(entry: Entry) -> int:
-    """Return no fewer bytes than the API server's JSON takes, which escapes <, > and &."""
+    """Return an upper bound on its size in the API server's JSON, which escapes <, > and &."""
     text = json.dumps(entry.to_json(), separators=(",", ":"))
     return len(text) + 5 * sum(map(text.count, "<>&"))

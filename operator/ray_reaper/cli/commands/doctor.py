@@ -1,4 +1,4 @@
-"""`ray-reaper doctor`: what stands between a policy and a working sweep."""
+"""`ray-reaper doctor`: check everything that a sweep needs."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
@@ -7,14 +7,13 @@ import click
 
 from ray_reaper.api.section import PolicyError
 from ray_reaper.api.warnings import warnings_about
-from ray_reaper.cli import session
-from ray_reaper.cli.diagnosis import access, evidence
-from ray_reaper.cli.diagnosis.check import Check
+from ray_reaper.cli import diagnosis, session
+from ray_reaper.cli.diagnosis import Check
 from ray_reaper.cli.exits import CommandError, Exit, leave
 from ray_reaper.cli.options import output_option
 from ray_reaper.cli.output import terminal
 from ray_reaper.cli.output.progress import ListingProgress, showing
-from ray_reaper.cli.target import Target, load_survey, load_target
+from ray_reaper.cli.target import Target, load_listing_spec, load_target
 from ray_reaper.cli.target_options import Flags, target_options
 from ray_reaper.core.cost.prices import built_in_prices
 from ray_reaper.core.evidence.case import open_cases
@@ -25,7 +24,7 @@ from ray_reaper.sweep.search import find_projects
 from ray_reaper.sweep.services import Cloud
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
-# The registry is read even with no cluster to ask about, since that is what shows a missing column.
+# Asked about when there is no cluster, since only a query shows that the registry lacks a column.
 _NO_SUCH_RUN = "ray-reaper-doctor"
 
 
@@ -51,9 +50,9 @@ def command(flags: Flags, output: str) -> None:
 
     code, again = Exit.DONE, "correct that, and run doctor again for the other checks"
     try:
-        # A scope cannot have the default registry, so it is checked as `list` suggests.
+        # The default registry is one project's, so a scope is checked with the rule that `list` suggests.
         uses_starter = not (flags.policies or flags.lifetime) and flags.where.is_scope
-        target = Target(load_survey(flags), flags.store) if uses_starter else load_target(flags)
+        target = Target(load_listing_spec(flags), flags.store) if uses_starter else load_target(flags)
         endpoints = target.endpoints()
         record(*_check_policy(target))
         session.run(endpoints, lambda cloud: _examine(cloud, target, record))
@@ -76,7 +75,7 @@ def _check_policy(target: Target) -> Iterator[Check]:
     elif target.policy_name:
         yield Check("policy", "ok", f"valid, for {where}")
     else:
-        yield Check("policy", "ok", f"{target.stand_in}, for {where}")
+        yield Check("policy", "ok", f"{target.why_no_policy}, for {where}")
     for warning in warnings_about(spec):
         message, _, fix = warning.rpartition(": ")
         yield Check("policy", "warn", message, fix)
@@ -84,22 +83,22 @@ def _check_policy(target: Target) -> Iterator[Check]:
 
 async def _examine(cloud: Cloud, target: Target, record: Callable[..., None]) -> None:
     spec, listing = target.spec, ListingProgress()
-    record(credentials := await access.check_credentials(target.endpoints()))
+    record(credentials := await diagnosis.check_credentials(target.endpoints()))
     if credentials.status == "fail":
         return  # every other check would fail for the same reason
     with showing(listing.describe):
         found = await find_projects(cloud, spec)
         if spec.scope:
-            record(*access.check_scope(found))
+            record(*diagnosis.check_scope(found))
         facts = await Inventory(progress=listing).list_clusters(cloud, spec, found)
-        record(*await access.check_locations(cloud, spec, facts))
+        record(*await diagnosis.check_locations(cloud, spec, facts))
         if cloud.finder:
-            record(*await access.check_permissions(cloud.finder, spec, found, facts))
+            record(*await diagnosis.check_permissions(cloud.finder, spec, found, facts))
         if spec.registry:
             run_ids = {case.run_id for case in open_cases(spec, facts) if case.run_id} or {_NO_SUCH_RUN}
             facts = replace(facts, registry=await cloud.read_registry(spec, run_ids))
         facts = await gather_evidence([StoreSource(cloud)], list(open_cases(spec, facts)), facts)
         plan = make_plan(spec, facts, built_in_prices(), target.holds)
-        record(evidence.check_selector(plan), *evidence.check_holds(plan), *evidence.check_registry(plan))
-        record(*evidence.check_store(plan, target.store, cloud.documents.stored.values()))
-        record(*await evidence.check_dashboards(cloud, plan))
+        record(diagnosis.check_selector(plan), *diagnosis.check_holds(plan), *diagnosis.check_registry(plan))
+        record(*diagnosis.check_store(plan, target.store, cloud.documents.stored.values()))
+        record(*await diagnosis.check_dashboards(cloud, plan))

@@ -17,6 +17,7 @@ from ray_reaper.cli.target_options import Flags, target_options
 from ray_reaper.core.admission.fits import blind_spots, usual_holding, weigh
 from ray_reaper.core.admission.grants import Admission
 from ray_reaper.core.cost.prices import built_in_prices
+from ray_reaper.views.causes import locations_read
 
 
 def _requests(values: tuple[str, ...]) -> dict[str, Request]:
@@ -46,7 +47,7 @@ def _requests(values: tuple[str, ...]) -> dict[str, Request]:
 @target_options
 @output_option()
 def command(requests: dict[str, Request], flags: Flags, output: str) -> None:
-    """Weigh a new cluster against the policy's quota, less what persistent resources hold.
+    """Compare a new cluster with the policy's quota, less what persistent resources hold.
 
     It exits with 0 if the cluster fits in any region, and with 3 if in none. `auto` is the median of
     what the selected clusters hold. Other uses of the quota are not seen, and nothing is reserved.
@@ -78,9 +79,9 @@ def command(requests: dict[str, Request], flags: Flags, output: str) -> None:
     problems.warn_of(spec, plan.facts)
     problems.complain_of(errors)
     fits = any(answer.admitted for answer in answers.values())
-    # What is free does not depend on Ray or a lease, so a launcher is not stopped by their silence.
+    # Free quota does not depend on Ray or on leases, so a failure to read those does not stop a launcher.
     leave(
-        Exit.UNREAD if plan.failures or not problems.any_was_read(plan.facts) else Exit.DONE,
+        Exit.UNREAD if plan.failures or not locations_read(plan.facts) else Exit.DONE,
         Exit.DONE if fits else Exit.REFUSED,
     )
 

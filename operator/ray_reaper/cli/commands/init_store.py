@@ -21,7 +21,7 @@ class Grant(NamedTuple):
     purpose: str
     member: str
     role: str
-    folders: tuple[str, ...] = ()  # of the store. With none, it covers the whole store, and nothing beside it
+    folders: tuple[str, ...] = ()  # in the store. With none, the grant covers the whole store
     title: str = ""  # of the condition that names the folders
 
 

@@ -28,6 +28,7 @@ from ray_reaper.store import objects
 from ray_reaper.store.marker import require_store
 from ray_reaper.sweep.endpoints import Endpoints
 from ray_reaper.sweep.services import Cloud
+from ray_reaper.views.causes import locations_read, name_of
 
 
 @click.command("keep", short_help="Protect one cluster for up to 30 days.")
@@ -95,7 +96,7 @@ def command(
         terminal.say_json(which | {"until": format_time(keep.until), "by": keep.by, "reason": keep.reason})
     else:
         state = "has no keep now" if release else f"is kept until {format_time(keep.until)}"
-        terminal.say(terminal.safe(f"{cluster.name} ({cluster.project}, {cluster.region}) {state}"))
+        terminal.say(terminal.safe(f"{name_of(cluster)} {state}"))
 
 
 def _search_for(wanted: Wanted, where: Where) -> PolicySpec:
@@ -115,7 +116,7 @@ def _the_one(wanted: Wanted, where: Where, spec: PolicySpec, facts: Facts) -> Ra
             terminal.warn(f"not every place could be searched, so check that this is your {wanted.name}")
         return named[0]
     lines = problems.in_brief(errors)
-    if problems.any_was_read(facts) or not errors:
+    if locations_read(facts) or not errors:
         searched = describe_search(spec, facts)
         lines.insert(0, f"no Ray cluster {wanted.name} was found in {searched}; {wanted.hint(facts)}")
     raise CommandError(Exit.UNREAD, *lines)

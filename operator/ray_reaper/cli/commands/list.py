@@ -12,8 +12,8 @@ from ray_reaper.cli.output import document, problems, terminal
 from ray_reaper.cli.output.describe import describe_search
 from ray_reaper.cli.output.fleet import Fleet
 from ray_reaper.cli.output.progress import showing, watch_listing
-from ray_reaper.cli.output.starter import starter_policy
-from ray_reaper.cli.target import load_survey
+from ray_reaper.cli.output.starter import suggest_first_plan
+from ray_reaper.cli.target import load_listing_spec
 from ray_reaper.cli.target_options import Flags, every_project, policy_options, where_options
 from ray_reaper.core.cluster import Identity
 from ray_reaper.core.evidence.activity import Activity
@@ -21,6 +21,7 @@ from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.sweep.endpoints import Endpoints
 from ray_reaper.sweep.services import Cloud
+from ray_reaper.views.causes import locations_read
 
 _RAYS_AT_ONCE = 32
 
@@ -28,7 +29,7 @@ _RAYS_AT_ONCE = 32
 @click.command("list", short_help="List the Ray clusters that you pay for. Start here.")
 @where_options(every_project)
 @policy_options
-@click.option("--idle", is_flag=True, help="Ask Ray on each cluster whether it is idle, and since when.")
+@click.option("--idle", is_flag=True, help="Ask Ray on each cluster whether it is unused, and since when.")
 @click.option("--all-resources", is_flag=True, help="List the persistent resources without Ray too.")
 @output_option("csv")
 def command(flags: Flags, idle: bool, all_resources: bool, output: str) -> None:
@@ -41,13 +42,13 @@ def command(flags: Flags, idle: bool, all_resources: bool, output: str) -> None:
       ray-reaper list --organization 88123 --all-regions --idle
       ray-reaper list --project acme-ml,acme-dev --region us-central1,us-east4 -o csv
     """
-    spec = load_survey(flags)
+    spec = load_listing_spec(flags)
 
     async def survey(cloud: Cloud) -> Facts:
         facts = await watch_listing(cloud, spec)
         return await _with_activity(cloud, facts) if idle else facts
 
-    # No registry and no store is read, so an emulator cannot be mixed with a real service.
+    # Only Vertex AI is read, so there is no need to check for an emulator mixed with a real service.
     facts = session.run(Endpoints.from_environment(), survey)
     fleet = Fleet(spec, facts, all_resources)
     errors = problems.of_listing(facts) + problems.by_cause(
@@ -69,16 +70,16 @@ def command(flags: Flags, idle: bool, all_resources: bool, output: str) -> None:
 def _say_text(fleet: Fleet, flags: Flags) -> None:
     if fleet.clusters:
         terminal.say(fleet.as_text())
-    elif problems.any_was_read(fleet.facts):
+    elif locations_read(fleet.facts):
         terminal.say(f"no Ray clusters found in {describe_search(fleet.spec, fleet.facts)}")
     if fleet.without_ray:
         terminal.say(fleet.text_without_ray())
-    if fleet.clusters and flags.policy is None:
-        terminal.say(starter_policy(fleet.clusters, fleet.spec))
+    if fleet.clusters and not flags.policies:
+        terminal.say(suggest_first_plan(fleet.clusters, fleet.spec))
 
 
 async def _with_activity(cloud: Cloud, facts: Facts) -> Facts:
-    """Ask every running cluster. A sweep stops after two minutes, but an inventory must be whole."""
+    """Ask Ray on every running cluster, without the two-minute limit that a sweep has."""
     running = [cluster for cluster in facts.resources if cluster.may_run_ray]
     answers: dict[Identity, Activity] = {}
     waiting = iter(running)

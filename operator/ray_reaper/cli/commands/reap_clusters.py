@@ -36,16 +36,18 @@ _COUNT = click.IntRange(0, 1_000_000)
     type=float,
     metavar="N",
     callback=parsed_by(as_duration),
-    help="Only proof that its launcher is done reaps a younger cluster. Default: 1800.",
+    help="A younger cluster is reaped only on proof that its launcher is done. Default: 1800.",
 )
 @click.option("--max-deletes", type=_COUNT, metavar="N", help="The most deletes to start. Default: 50.")
 @click.option(
     "--max-no-header",
     type=_COUNT,
     metavar="N",
-    help="With more headerless clusters than this, none of them is reaped. Default: 5.",
+    help="If more clusters than this have no run in the registry, none of them is reaped. Default: 5.",
 )
-@click.option("--yes", is_flag=True, help="Delete. Nothing else does, whatever the policy's dryRun.")
+@click.option(
+    "--yes", is_flag=True, help="Delete. Without it nothing is deleted, even if the policy has dryRun: false."
+)
 @output_option()
 def command(
     flags: Flags,
@@ -71,7 +73,7 @@ def command(
     mode = Mode.ENFORCE if yes else Mode.DRY_RUN
     check_authority(target, mode)
     if yes:
-        _warn_of_unheeded_fields(target)
+        _warn_of_ignored_fields(target)
 
     async def show(plan: Plan) -> Sequence[Decision]:
         if output == "text":
@@ -112,7 +114,7 @@ def _why_held(plan: Plan) -> Iterator[str]:
         yield f"too many leases have lapsed (TooManyUnknown): {fix}"
 
 
-def _warn_of_unheeded_fields(target: Target) -> None:
+def _warn_of_ignored_fields(target: Target) -> None:
     spec = target.spec
     warnings = [spec.warn_before, *(each.warn_before for each in spec.overrides or ())]
     warn_before = max(filter(None, warnings), default=spec.warn_before)
@@ -122,16 +124,16 @@ def _warn_of_unheeded_fields(target: Target) -> None:
         f"warnBefore ({format_duration(warn_before)})": warn_before,
         "notify": spec.notify,
     }
-    if target.policy_name and (unheeded := [name for name, is_set in fields.items() if is_set]):
+    if target.policy_name and (ignored := [name for name, is_set in fields.items() if is_set]):
         terminal.warn(
-            f"--yes deletes on one look, and passes over the policy's {', '.join(unheeded)}; "
+            f"--yes deletes at once, and ignores the policy's {', '.join(ignored)}; "
             "on a schedule, use `ray-reaper sweep`, which obeys them"
         )
 
 
 def _plan_lines(plan: Plan, target: Target) -> Iterator[str]:
     spec, reap_plan = plan.spec, reap_plan_of(plan, {})
-    yield f"policy: {target.policy_name or target.stand_in}"
+    yield f"policy: {target.policy_name or target.why_no_policy}"
     if spec.scope:
         yield f"searched: {describe_search(spec, plan.facts)}"
     else:

@@ -37,7 +37,7 @@ _DRAIN_TIMEOUT = timedelta(minutes=30)
 @click.argument("wanted", metavar="NAME", callback=parsed_by(Wanted.parse))
 @target_options
 @click.option(
-    "--drain", "drains", is_flag=True, help="Wait for Ray to be idle, then delete whatever the header says."
+    "--drain", "drains", is_flag=True, help="Wait for Ray to be idle, then delete, even if its run is live."
 )
 @click.option(
     "--drain-timeout",
@@ -74,7 +74,7 @@ def command(
     patience = _DRAIN_TIMEOUT if drain_timeout is None else drain_timeout
     endpoints, mode = target.endpoints(), Mode.ENFORCE if yes else Mode.DRY_RUN
     check_authority(target, mode)
-    review: Review | str = ""  # or why there is no one cluster to review
+    review: Review | str = ""  # or, as text, why the name does not pick one selected cluster
     undrained: Outcomes | None = None
 
     async def choose(cloud: Cloud, plan: Plan) -> Sequence[Decision]:
@@ -115,10 +115,10 @@ def _the_one(wanted: Wanted, where: Where, plan: Plan, target: Target) -> Decisi
         return f"{unread} may hold another {name}: pick this one with {flags}{where.narrowing_hint}"
     if decision := decision_on(cluster, plan):
         return decision
-    lack = why_unselected(cluster, spec)
+    why = why_unselected(cluster, spec)
     if target.policy_name:
-        return f"the policy does not select {name}, and no flag overrides that: {lack}"
-    return f"{DEFAULTS_IN_USE}, and they do not select {name} ({lack}): {PASS_A_POLICY}"
+        return f"the policy does not select {name}, and no flag overrides that: {why}"
+    return f"{DEFAULTS_IN_USE}, and they do not select {name} ({why}): {PASS_A_POLICY}"
 
 
 def _name_of(unread: Unread, plan: Plan) -> str:

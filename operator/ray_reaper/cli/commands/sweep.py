@@ -52,7 +52,7 @@ def command(paths: tuple[str, ...], store: str | None, log_format: str, log_leve
       2  wrong usage, or a policy is invalid
       3  another run has a policy's lock, or TooManyUnknown holds
     """
-    # Here and not at the top, where every `--help` would wait for them.
+    # Imported here, so that `--help` does not wait for them.
     from ray_reaper.backends.store.backend import WEBHOOK_ENV
     from ray_reaper.cli.output.statuses import findings_of, lines_of
     from ray_reaper.cloud.webhook import Webhooks
@@ -81,7 +81,7 @@ def command(paths: tuple[str, ...], store: str | None, log_format: str, log_leve
         terminal.say_json({"policies": [{"name": r.name, "status": r.status.to_json()} for r in reports]})
     else:
         terminal.say("\n".join(line for report in reports for line in lines_of(report)))
-    # The last try at the history was made when the Cloud was closed, and has logged its own error.
+    # Closing the Cloud made the last try to write the history, and logged any error.
     exits = [ending, Exit.UNREAD if cloud.history and cloud.history.unwritten else Exit.DONE]
     for report in reports:
         for code, text in findings_of(report):
@@ -95,7 +95,10 @@ def command(paths: tuple[str, ...], store: str | None, log_format: str, log_leve
 
 
 def _read(paths: Sequence[str]) -> tuple[list[Manifest], Callable[[], str | None]]:
-    """Refuse what kubectl would, since such a file may have holds that cannot be found."""
+    """Return the policies, and a function that names a file that has changed since.
+
+    A file that kubectl would refuse is refused, since holds in it might be missed.
+    """
     read = {path: _manifests_in(path) for path in dict.fromkeys(paths)}
     manifests = [manifest for found in read.values() for manifest in found]
     for key, uses in Counter(manifest.key for manifest in manifests).items():

@@ -25,7 +25,7 @@ from ray_reaper.cli.named.departures import (
 )
 from ray_reaper.cli.named.explanation import Explanation, explain
 from ray_reaper.cli.named.lookup import filled_in, report_absent, target_for
-from ray_reaper.cli.named.policies import Look, blind_spots, compared, look_by_each
+from ray_reaper.cli.named.policies import Look, compared, look_by_each, unread_by_any
 from ray_reaper.cli.options import output_option, parsed_by
 from ray_reaper.cli.output import document, problems, terminal
 from ray_reaper.cli.output.describe import describe_search
@@ -75,20 +75,23 @@ def _explain_by_all(wanted: Wanted, flags: Flags, files: Files, output: str) -> 
         _report_compared(wanted, flags.where, clusters, looks, None, output)
 
     # No policy sees it, so go on with one of them, as --name would.
-    chosen = _likeliest(wanted, flags.where, looks).manifest
+    chosen = _fallback_look(wanted, flags.where, looks).manifest
     for look in looks:
         if look.plan and look.manifest is not chosen:
             searched = describe_search(look.plan.spec, look.plan.facts)
             terminal.remark("note", f"the policy {look.manifest.full_name} does not find it in {searched}")
             problems.complain_of(problems.of_listing(look.plan.facts))
     if flags.where != Where():
-        terminal.remark("note", f"no policy finds it, so {chosen.full_name} is applied to the flags' places")
+        terminal.remark(
+            "note",
+            f"no policy finds it, so {chosen.full_name} is tried where the flags say",
+        )
     path = next(path for path in files if chosen in files[path])
     flags = replace(flags, policies=(path,), policy_name=chosen.full_name)
     _explain_by_one(wanted, flags, target_for(wanted, flags, files), output)
 
 
-def _likeliest(wanted: Wanted, where: Where, looks: list[Look]) -> Look:
+def _fallback_look(wanted: Wanted, where: Where, looks: list[Look]) -> Look:
     """Return a look whose policy can be used: if possible, one that knows how the cluster went."""
     if not (usable := [(look, look.target) for look in looks if isinstance(look.target, Target)]):
         raise PolicyError(*(f"{look.manifest.full_name}: {look.target}" for look in looks))
@@ -102,10 +105,8 @@ def _explain_by_one(wanted: Wanted, flags: Flags, target: Target, output: str) -
     check_authority(target, Mode.DRY_RUN)
     plan, explanations = _look(wanted, target)
     if explanations and target.policy and len(target.manifests) > 1:
-        clusters, own = (
-            [each.cluster for each in explanations],
-            Look(target.policy, target, plan, explanations),
-        )
+        clusters = [each.cluster for each in explanations]
+        own = Look(target.policy, target, plan, explanations)
         there = Flags(Where(regions=tuple(cluster.region for cluster in clusters)), store=flags.store)
         others = look_by_each(there, target.files, partial(_look_by, wanted), but=target.policy)
         _report_compared(wanted, flags.where, clusters, [own, *others], own, output)
@@ -165,16 +166,15 @@ def _report_compared(
     plan = pairs[0][0].plan
     assert plan is not None
     explanations = [_with_delete(wanted, where, explanation) for _, explanation in pairs]
-    _report(
-        plan, explanations, output, [each for cluster in clusters for each in blind_spots(cluster, looks)]
-    )
+    unread = [problem for cluster in clusters for problem in unread_by_any(cluster, looks)]
+    _report(plan, explanations, output, unread)
 
 
 def _everywhere(spec: PolicySpec, departures: list[HistoryLine]) -> PolicySpec:
     """Return a spec for listing every region: of the projects that had the name, or else of all."""
     projects, regions = set(), set(spec.regions)
     for line in departures:
-        with suppress(ValueError):  # anyone may have edited the history, and a region names a host
+        with suppress(ValueError):  # anyone can edit the history, and a region becomes part of a host name
             projects.add(spec.project or parse_project(line.project))
             regions.add(parse_region(line.region))
     if projects:

@@ -29,8 +29,8 @@ from ray_reaper.store.urls import open_store
 _HISTORY_TIMEOUT = 120.0
 _MOST_SHOWN = 5
 _DELETED, _GONE = HistoryEvent.DELETED, HistoryEvent.GONE
-# By event and outcome, the most telling first.
-_HOW_IT_WENT: dict[tuple[HistoryEvent, str | None], str] = {
+# By event and outcome. Where a cluster has several lines, the first of these is shown.
+_WORDS_FOR_END: dict[tuple[HistoryEvent, str | None], str] = {
     (_DELETED, Outcome.REAPED): "deleted, and verified gone at {}",
     (_DELETED, Outcome.STILL_BILLING): "a delete was sent, but had not been verified by {}; it is gone now",
     (_DELETED, Outcome.ALREADY_GONE): "found already gone at {}, when it was to be deleted",
@@ -55,7 +55,7 @@ def find_lines(
 
 
 def last_delete_of(cluster: RayCluster, lines: Sequence[HistoryLine]) -> HistoryLine | None:
-    """For a cluster that is still there."""
+    """Return the last delete that was sent for a cluster that still exists."""
     created = cluster.create_time and cluster.create_time.replace(microsecond=0)
     own = (
         line
@@ -75,10 +75,10 @@ def describe_delete(line: HistoryLine) -> str:
 
 def departures_among(lines: Sequence[HistoryLine]) -> list[HistoryLine]:
     """Return a line for each of the last clusters that had the name, newest first."""
-    told = [line for line in lines if (line.event, line.outcome) in _HOW_IT_WENT]
+    told = [line for line in lines if (line.event, line.outcome) in _WORDS_FOR_END]
     best: dict[object, HistoryLine] = {}
-    for line in sorted(told, key=lambda line: list(_HOW_IT_WENT).index((line.event, line.outcome))):
-        if not any(_settles(other, line) for other in lines):
+    for line in sorted(told, key=lambda line: list(_WORDS_FOR_END).index((line.event, line.outcome))):
+        if not any(_is_outcome_of(other, line) for other in lines):
             best.setdefault(_cluster_of(line), line)
     return sorted(best.values(), key=lambda line: line.time, reverse=True)[:_MOST_SHOWN]
 
@@ -87,8 +87,8 @@ def _cluster_of(line: HistoryLine) -> object:
     return line.project, line.region, line.create_time
 
 
-def _settles(later: HistoryLine, sent: HistoryLine) -> bool:
-    """Return whether it is the outcome of a delete that was about to be sent, which may be Spared."""
+def _is_outcome_of(later: HistoryLine, sent: HistoryLine) -> bool:
+    """A delete is written before it is sent. Its outcome, even Spared, replaces that line."""
     same = (_cluster_of(later), later.event, later.policy) == (_cluster_of(sent), sent.event, sent.policy)
     return same and sent.outcome is None and later.outcome is not None and later.time >= sent.time
 
@@ -118,7 +118,7 @@ def departure_lines(line: HistoryLine, now: datetime) -> Iterator[str]:
     when = format_time(line.time) + (f" ({format_duration(now - line.time)} ago)" if line.time < now else "")
     cost = describe_price(line.hourly_cost, line.cost_basis)
     facts = {
-        "went": _HOW_IT_WENT[line.event, line.outcome].format(when),
+        "went": _WORDS_FOR_END[line.event, line.outcome].format(when),
         "policy": line.policy,
         "why": f"{line.reason}: {line.message}",
         "created": line.create_time and format_time(line.create_time),

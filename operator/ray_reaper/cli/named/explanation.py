@@ -196,14 +196,14 @@ class Explanation:
 
 
 async def explain(cloud: Cloud, cluster: RayCluster, plan: Plan, target: Target) -> Explanation:
-    """Ask what the sweep had no need to, but a person wants to know."""
+    """Also read the evidence that the verdict did not need, since the explanation shows it."""
     namesakes = [c for c in plan.facts.resources if (c.project, c.name) == (cluster.project, cluster.name)]
     facts = replace(plan.facts, resources=namesakes)
     if (decision := decision_on(cluster, plan)) is None:
         if isinstance(facts.store, StoreEvidence):
             facts = replace(facts, store=await cloud.read_store([cluster]))
     else:
-        # The sweep may have stopped early. These answers say what will happen once that reason ends.
+        # A protected cluster is judged without these, but they say what happens when the protection ends.
         case = decision.ruling.case
         if decision.reason is Reason.PROTECTED and case.run_id:
             facts = replace(facts, registry=await cloud.read_registry(plan.spec, {case.run_id}))

@@ -16,10 +16,11 @@ from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.wanted import Wanted
 from ray_reaper.library.settings import read_environment
+from ray_reaper.views.causes import locations_read
 
 
 def filled_in(wanted: Wanted, where: Where) -> Where:
-    """Return the flags, with the name's location for what they leave out."""
+    """Return the flags. A full resource name gives the project and the region that they leave out."""
     if wanted.location is None:
         return where
     projects = where.projects if where.names_projects else (wanted.location.project,)
@@ -73,7 +74,7 @@ def report_absent(
     message = absent + (f"; did you mean {' or '.join(near)}?" if near else "")
     problems.complain_of(errors)
     # If nothing could be read, nothing is known to be absent.
-    if not errors or problems.any_was_read(facts):
+    if not errors or locations_read(facts):
         terminal.complain(message)
         terminal.remark(
             "note",

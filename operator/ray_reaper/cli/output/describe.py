@@ -47,7 +47,7 @@ def title_of(cluster: RayCluster, spec: PolicySpec) -> str:
 
 
 def describe_search(spec: PolicySpec, facts: Facts) -> str:
-    """Return where clusters were looked for. It never seems to speak for a place that was not read."""
+    """Return where clusters were looked for. A place that was not read is never named as searched."""
     coverage, regions = facts.coverage, spec.regions
     if spec.scope and not (coverage.projects or coverage.unfound):
         return "a scope that has no project"
@@ -67,7 +67,7 @@ def describe_search(spec: PolicySpec, facts: Facts) -> str:
 
 
 def policy_facts(target: Target) -> list[tuple[str, str]]:
-    return [] if target.policy_name else [("policy", target.stand_in)]
+    return [] if target.policy_name else [("policy", target.why_no_policy)]
 
 
 def plain_entry(cluster: RayCluster, spec: PolicySpec) -> dict[str, Any]:

@@ -99,7 +99,7 @@ class Fleet:
 
     def _activity(self, cluster: RayCluster) -> str:
         answer = self.facts.activity.get(cluster.identity)
-        # `list` has no record, so a task that Ray does not date may have ended a moment ago.
+        # If Ray does not say when the last task ended, it may have been a moment ago.
         return (
             "busy" if isinstance(answer, Connected) and not answer.last_task_end_known else word_for(answer)
         )

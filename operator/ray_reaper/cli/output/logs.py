@@ -78,7 +78,7 @@ def configure_logs(log_format: str = "text", level: str = "info") -> None:
     handler.setFormatter(_FORMATS[log_format]())
     # Libraries stay at WARNING: below it they log URLs and bodies, which can hold secrets.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    # It warns whenever over ten queries run at once, which costs only a connection that is not kept.
+    # urllib3 warns whenever over ten queries run at once, but only drops a spare connection.
     logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
     logging.getLogger("ray_reaper").setLevel(level.upper())
     logging.getLogger(_AUDIT).setLevel(logging.INFO)

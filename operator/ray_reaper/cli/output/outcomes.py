@@ -1,4 +1,4 @@
-"""A sweep that a person watches: progress while it runs, and a true account if it is interrupted."""
+"""Running a command's sweep: its progress, and the outcome of each delete, even after Ctrl-C."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -43,7 +43,7 @@ class Outcomes:
         problems = []
         for cluster in (decision.cluster for decision in self.decisions):
             if (result := self.results[cluster.identity]).unread:
-                # What is wrong with one cluster, or with its Ray, is filed under its region.
+                # A failure of one cluster, or of its Ray, has the cluster's region as its source.
                 shared = result.unread in SERVICES and result.unread != "ray"
                 source = result.unread if shared else cluster.region
                 problems.append(
@@ -95,17 +95,13 @@ async def watch_preview(cloud: Cloud, spec: PolicySpec, holds: Holds) -> Plan:
 
 
 def _after_interruption(sweep: SingleSweep, now: datetime) -> dict[Identity, Result]:
-    unproven = (
-        "interrupted with its delete under way, so it may still be billing: check with `ray-reaper list`"
-    )
-    results = dict.fromkeys(
+    why = "interrupted with its delete under way, so it may still be billing: check with `ray-reaper list`"
+    unsent = dict.fromkeys(
         sweep.chosen, Result(Outcome.SPARED, "interrupted before its delete was sent", now)
     )
-    results |= dict(sweep.results) | dict.fromkeys(
-        sweep.under_way, Result(Outcome.STILL_BILLING, unproven, now)
-    )
+    unverified = dict.fromkeys(sweep.under_way, Result(Outcome.STILL_BILLING, why, now))
     sent = (decision.cluster for identity, decision in sweep.chosen.items() if identity in sweep.under_way)
     under_way = [f"{cluster.name} ({place_of(cluster, sweep.plan.spec)})" for cluster in sent]
     names = f", not verified: {', '.join(under_way)}" if under_way else ""
     terminal.remark("interrupted", f"{counted(len(under_way), 'delete')} under way{names}")
-    return results
+    return unsent | dict(sweep.results) | unverified

@@ -1,4 +1,4 @@
-"""What a command could not read, and what it warns of. A terminal gets only a few lines of it."""
+"""What a command could not read, and what it warns of. Text output has a few lines, and JSON has all."""
 
 import re
 from collections import Counter, defaultdict
@@ -17,16 +17,16 @@ from ray_reaper.core.evidence.store import LEASE_LABEL
 from ray_reaper.core.plan import Plan
 from ray_reaper.core.rules import unread_source
 from ray_reaper.core.unmatched_holds import unmatched_holds
-from ray_reaper.views.causes import shared_failures
+from ray_reaper.views.causes import ALL_SKIPPED, NO_PROJECTS, shared_failures
 
 _MOST_LINES = 10
-# Any other source is a region.
-SERVICES = ("projects", "registry", "ray", "store", "label")
-NO_PROJECTS = Failure("the scope has no project", "check its numbers, matchLabels and exclude")
-ALL_SKIPPED = Failure(
-    "no location was read: in each, the Vertex AI API is off or the region is not allowed",
-    "name one --project and --region to see its error",
-)
+SERVICES = (
+    "projects",
+    "registry",
+    "ray",
+    "store",
+    "label",
+)  # a problem's source is one of these, or a region
 
 
 class Problem(NamedTuple):
@@ -42,10 +42,6 @@ class Problem(NamedTuple):
 
     def to_json(self) -> dict[str, str]:
         return {key: value for key, value in self._asdict().items() if value}
-
-
-def any_was_read(facts: Facts) -> bool:
-    return facts.coverage.locations > len(facts.unread) + len(facts.coverage.skipped)
 
 
 def of_listing(facts: Facts) -> list[Problem]:
@@ -83,7 +79,7 @@ def complain_of(problems: Sequence[Problem]) -> None:
 
 
 def in_brief(problems: Sequence[Problem]) -> list[str]:
-    # The services first: that the projects could not all be found matters more than any one of them.
+    # Services come before regions, since a failed search for projects matters more than any one region.
     services = Counter(str(problem) for problem in problems if problem.source in SERVICES)
     regions = shared_failures(
         (Location(project, source), Failure(message))
@@ -97,7 +93,7 @@ def in_brief(problems: Sequence[Problem]) -> list[str]:
 
 
 def warn_of(spec: PolicySpec, facts: Facts) -> None:
-    """Say what was read well enough, but is probably not what was meant."""
+    """Warn of exclusions and holds that match nothing, which are probably mistyped."""
     if patterns := facts.coverage.unmatched_exclusions:
         terminal.warn(
             f"no project that was found matches {some_of(patterns, 10)} in scope.exclude: check the spelling"
@@ -114,7 +110,7 @@ def names_of(holds: Iterable[Hold]) -> list[str]:
 
 def _of_failures(failures: Iterable[Unread], facts: Facts) -> list[Problem]:
     problems = [Problem(source, project, f"could not be read: {why}") for source, project, why in failures]
-    # A proxy that answers 404 to everything makes every region look forbidden.
+    # One skipped location is normal. If all are, the cause may be a proxy that answers 404 to everything.
     if 0 < facts.coverage.locations == len(facts.coverage.skipped):
         problems.append(Problem("projects", "", str(ALL_SKIPPED)))
     if facts.coverage.no_projects:

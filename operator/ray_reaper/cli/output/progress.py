@@ -34,7 +34,7 @@ def showing(describe: Callable[[], str]) -> Iterator[None]:
 
 
 class ListingProgress:
-    """Is told how far a listing has got, and says so."""
+    """The listing calls it with its counts, and `describe` puts them in words."""
 
     def __init__(self) -> None:
         self._listed = self._locations = 0

@@ -20,7 +20,7 @@ def first_plan(searched: PolicySpec, rule: str = STARTER_FLAG) -> str:
     return f"ray-reaper reap-clusters {where} {regions} {rule}"
 
 
-def starter_policy(clusters: Sequence[RayCluster], listed: PolicySpec) -> str:
+def suggest_first_plan(clusters: Sequence[RayCluster], listed: PolicySpec) -> str:
     launched = [cluster for cluster in clusters if listed.registry and not why_unselected(cluster, listed)]
     command, judges = first_plan(listed), "each cluster by how long Ray has been idle"
     if len(launched) > len(clusters) / 2:
@@ -37,5 +37,5 @@ def _likely_dataset(clusters: Sequence[RayCluster], defaults: PolicySpec) -> str
     given = defaults.registry.dataset
     owners = Counter(cluster.labels.get(defaults.selection.owner_label, "") for cluster in clusters)
     named = [owner for owner, _ in owners.most_common() if re.fullmatch("[a-z0-9_]+", owner)]
-    # A label has lost the dataset's capitals, so the name that was given is better where the two agree.
+    # A label is in lower case, so if it matches the dataset that was given, keep that one's spelling.
     return given if given.lower() in named or not named else named[0]

@@ -1,4 +1,4 @@
-"""What `sweep` says of each policy: its plan and outcomes, and whatever wants attention."""
+"""What `sweep` says of each policy: its plan and outcomes, and its errors and warnings."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ from ray_reaper.cli.exits import Exit
 from ray_reaper.cli.output import terminal
 from ray_reaper.controller.cron import PolicyReport
 from ray_reaper.views import conditions
+from ray_reaper.views.causes import name_of
 
 _MOST_NAMED = 5
 _EXITS = {"InvalidSpec": Exit.USAGE, Reason.TOO_MANY_UNKNOWN: Exit.REFUSED}
@@ -38,7 +39,7 @@ def lines_of(report: PolicyReport) -> Iterator[str]:
 
 
 def findings_of(report: PolicyReport) -> Iterator[tuple[Exit, str]]:
-    """Yield each thing that wants attention, with the exit code that it asks for."""
+    """Yield each error or warning, with its exit code."""
     yield from ((Exit.UNREAD, problem) for problem in report.problems)
     if report.passed_over:
         yield Exit.REFUSED, f"passed over: another run has its lock, or was killed under {LOCK_SECONDS}s ago"
@@ -56,10 +57,7 @@ def findings_of(report: PolicyReport) -> Iterator[tuple[Exit, str]]:
         # Cron mails only standard error, so the cause must be here as well as in the plan.
         named = [each for each in status.plan if each.reason in (Reason.LEASE_UNKNOWN, Reason.LABEL_INVALID)]
         for entry in named[:_MOST_NAMED]:
-            yield (
-                Exit.UNREAD,
-                f"{entry.name} ({entry.project}, {entry.region}) could not be judged: {entry.message}",
-            )
+            yield Exit.UNREAD, f"{name_of(entry)} could not be judged: {entry.message}"
         if others := unjudged - len(named[:_MOST_NAMED]):
             probes = failing.get(conditions.IDLE_PROBE) if unjudged > len(named) else None
             count = counted(others, "other cluster" if named else "cluster")

@@ -1,4 +1,4 @@
-"""Writing to whatever is there: a terminal, a file, a pipe that has closed, a console with only ASCII.
+"""Output that works on a terminal, a file, a pipe that has closed, and a console with only ASCII.
 
 rich is imported where it is used, since `--help` and `lease` must start quickly.
 """
@@ -52,7 +52,7 @@ def say_csv(rows: Iterable[Iterable[object]]) -> None:
 def remark(label: str, text: str) -> None:
     """Write one line that is not part of the result to standard error."""
     show_progress("")
-    _write_aside(bold(f"{label}: ", _COLOURS.get(label, "yellow")) + f"{safe(text)}\n")
+    _write_to_stderr(bold(f"{label}: ", _COLOURS.get(label, "yellow")) + f"{safe(text)}\n")
 
 
 def complain(text: str) -> None:
@@ -71,11 +71,11 @@ def show_progress(text: str) -> None:
     """Redraw one line, on a terminal only. The cursor goes back to its start, so a log line replaces it."""
     if shows_progress():
         line = one_line(text, _width_of(sys.stderr) - 1) if text else ""
-        _write_aside(f"{_ERASE_LINE}{line}\r", escapes=True)
+        _write_to_stderr(f"{_ERASE_LINE}{line}\r", escapes=True)
 
 
 def safe(text: object) -> str:
-    """Return text from a file or the cloud with nothing in it that a terminal would obey."""
+    """Return text from a file or the cloud without control characters or escape sequences."""
     return one_line(text, _LONGEST_LINE)
 
 
@@ -112,7 +112,7 @@ def bars(amounts: Sequence[float], beside: str) -> list[str]:
 def _spreadsheet_cell(value: object) -> str:
     # ASCII symbols, because Excel does not take a CSV file for UTF-8.
     text = "" if value is None else safe(value).translate(_ASCII)
-    # A spreadsheet runs a cell that starts so; in many locales a semicolon starts a cell too.
+    # A spreadsheet runs a cell that starts with - = + or @. In many locales a semicolon starts a cell too.
     return re.sub(r"""(^|;)(?=[\s"]*[-=+@])""", r"\1'", text)
 
 
@@ -122,11 +122,11 @@ def _width_of(stream: TextIO) -> int:
     return Console(file=stream).width
 
 
-def _write_aside(text: str, *, escapes: bool = False) -> None:
+def _write_to_stderr(text: str, *, escapes: bool = False) -> None:
     try:
         _write(sys.stderr, text, escapes=escapes)
     except OSError:
-        # Not sent to the null device, where an audit line would seem to have been written.
+        # Not redirected to the null device as stdout is: an audit line would then seem to be written.
         sys.stderr = None
 
 

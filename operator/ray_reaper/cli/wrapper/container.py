@@ -1,4 +1,4 @@
-"""As a container's first process, the wrapper must stay: its end kills every process, a holder too."""
+"""`lease` as a container's first process. It must not exit before the release, or all else is killed."""
 
 import os
 import signal
@@ -13,7 +13,7 @@ _SIGNALLED = 128  # as a container reports it. The first process cannot kill its
 def run_as_init(held: Lease, become_command: Callable[[], int]) -> int:
     """Run the command as a child, pass each signal on to it, and return its exit code after the release."""
     signals = signal.valid_signals()
-    # Before the lease starts its thread, which would otherwise receive some of them.
+    # Block signals before the lease starts its thread, which would otherwise receive some of them.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with held:
@@ -32,7 +32,7 @@ def run_as_init(held: Lease, become_command: Callable[[], int]) -> int:
 
 
 def _lead_a_group() -> None:
-    """In our group, the command would get a key's signal twice: from the terminal, and from us."""
+    """In our process group, the command would get Ctrl-C twice: from the terminal, and from us."""
     group = os.getpgrp()
     os.setpgid(0, 0)
     with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:

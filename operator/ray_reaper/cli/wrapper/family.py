@@ -15,7 +15,7 @@ _RLIMIT_LOCKS = 10  # Python has no name for it
 
 
 class Family(Protocol):
-    """Made in the process that is about to become the command."""
+    """A command and its descendants. It is made in the process that is about to become the command."""
 
     def detach(self) -> None:
         """In the holder: get out of the way of signals that are meant for the command."""
@@ -47,7 +47,7 @@ class MarkedFamily:
 
     def descendant(self, sessions: set[int]) -> int | None:
         seen: set[int] = set()
-        # Until no process is new, since one may fork and end between the listing and our look at it.
+        # Repeat until no process is new, since one may fork and end between the listing and our look at it.
         while new := {int(name) for name in os.listdir("/proc") if name.isdigit()} - seen:
             for pid in new:
                 if session_of(pid) in sessions and self._is_marked(pid):
@@ -60,7 +60,7 @@ class MarkedFamily:
 
 
 class OrphanedFamily:
-    """Without /proc, as on macOS, every process of the session that is orphaned later counts as one."""
+    """Without /proc, as on macOS, any process of the session orphaned later counts as a descendant."""
 
     def __init__(self) -> None:
         self._earlier = set(_parents())

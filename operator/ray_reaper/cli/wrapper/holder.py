@@ -12,7 +12,8 @@ from ray_reaper.library.leases import Lease, LeaseError
 _log = logging.getLogger("ray_reaper.lease")
 
 _HELD = b"held"
-# Long enough to report a refused release. Whoever reads standard error to its end waits no longer.
+# Seconds to keep standard error open after the command: enough to report a failed release, and no more,
+# since a caller that reads it to its end is waiting.
 _STDERR_OUTLASTS_COMMAND = 1.0
 
 
@@ -24,7 +25,7 @@ def start_holder(held: Lease) -> None:
     while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     answers, answer = os.pipe()
-    # Twice, so that the command does not find a child that it never started, and wait for it.
+    # Fork twice, so that the command does not find a child that it never started, and wait for it.
     if (middle := os.fork()) == 0:
         try:
             if os.fork() == 0:
@@ -66,7 +67,7 @@ def _hold(held: Lease, family: Family, command: int, sessions: set[int], answer:
         wait_for_end(command)
         threading.Timer(_STDERR_OUTLASTS_COMMAND, os.dup2, (1, 2)).start()
         wait_for_descendants(family, sessions)
-    except Exception as error:  # they may be alive, so this is no release
+    except Exception as error:  # descendants may still be running, so do not release
         _log.warning("the ray-reaper lease %s lost track of its command, and will lapse: %s", held.id, error)
     else:
         held.stop()

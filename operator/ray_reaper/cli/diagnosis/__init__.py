@@ -1,1 +1,0 @@
-"""What `doctor` checks. Every call is a read."""
