@@ -37,14 +37,14 @@ def condition(kind, status="True"):
 
 
 @each_command
-def test_a_keep_in_the_store_that_the_status_names_binds(cli, piped, vertex, store, command):
+def test_a_keep_in_the_store_that_the_status_names_protects_the_cluster(cli, piped, vertex, store, command):
     assert cli("keep", "sf-ray-done", "--region", "us-central1", "--for", "1d", "--store", store.url).stdout
     result = piped([*command, "--yes"], {"store": store.url})
     assert vertex.deletes == [] and "Protected" in result.output
 
 
 @pytest.mark.parametrize("given", [False, True], ids=["from the status alone", "given too"])
-def test_the_operators_store_lets_an_orphan_go(piped, vertex, directory_store, given):
+def test_an_orphan_with_no_keep_in_the_operators_store_is_deleted(piped, vertex, directory_store, given):
     flags = ["--store", f"{directory_store.url}/"] if given else []
     status = {"store": directory_store.url, "mode": "DryRun"} | condition("StoreReadable")
     assert piped(["reap-clusters", "--yes", *flags], status, condition("Paused", "False")).exit_code == 0
@@ -61,7 +61,7 @@ def test_the_operators_store_lets_an_orphan_go(piped, vertex, directory_store, g
         ([{"store": "/srv/ours"}, {"store": "/srv/theirs"}], "names the store /srv/theirs"),
     ],
 )
-def test_a_status_can_refuse_yes(piped, vertex, command, statuses, cause):
+def test_yes_is_refused_if_the_policys_status_forbids_deletes(piped, vertex, command, statuses, cause):
     result = piped([*command, "--yes"], *statuses)
     assert (result.exit_code, vertex.deletes, cause in result.stderr) == (3, [], True)
 

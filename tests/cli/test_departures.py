@@ -36,7 +36,7 @@ def test_an_owner_with_no_policy_learns_when_why_under_which_policy_and_what_it_
     assert [fact for fact in facts if fact not in result.stdout] == []
 
 
-def test_each_cluster_of_the_name_is_told_once_by_its_most_telling_line(why, directory_store):
+def test_each_cluster_that_had_the_name_is_shown_once_with_its_final_outcome(why, directory_store):
     put_lines(
         directory_store,
         line("deleted", hours=1, outcome=Outcome.STILL_BILLING),
@@ -61,7 +61,7 @@ def test_each_cluster_of_the_name_is_told_once_by_its_most_telling_line(why, dir
     ],
     ids=["another project", "another name", "spared", "a dry run", "another region"],
 )
-def test_what_is_not_its_end_is_no_answer(why, directory_store, other):
+def test_lines_that_do_not_record_this_clusters_end_are_ignored(why, directory_store, other):
     put_lines(directory_store, other)
     result = why("--region", "us-central1", "-o", "json")
     assert (result.exit_code, result.json["clusters"]) == (1, [])
@@ -82,7 +82,7 @@ def test_a_history_that_cannot_be_read_is_an_error_and_not_an_empty_one(why, dir
     assert (result.exit_code, result.json["errors"][0]["source"]) == (1, "store")
 
 
-def test_with_no_store_the_files_status_answers(cli, vertex, policy):
+def test_with_no_store_it_reads_recent_deletes_from_the_status(cli, vertex, policy):
     manifest = yaml.safe_load(policy(registry=None, selector={"matchAll": True}, maxAge="1d").read_text())
     entry = {"name": "one", "region": "us-central1", "state": "RUNNING", "verdict": "Reap", "reason": "Idle"}
     entry |= {
@@ -98,7 +98,7 @@ def test_with_no_store_the_files_status_answers(cli, vertex, policy):
     assert (told["policy"], told["reason"], told["endTime"]) == ("test", "Idle", entry["endTime"])
 
 
-def test_a_delete_with_no_outcome_yet_is_told_unless_it_was_called_off(why, directory_store):
+def test_a_delete_with_no_outcome_is_shown_unless_it_was_spared(why, directory_store):
     sent = replace(line("deleted"), outcome=None)
     put_lines(directory_store, sent)
     assert re.search("a delete was sent at 2025-03-01T00:00:00Z .*; the cluster is gone now", why().stdout)
@@ -107,7 +107,7 @@ def test_a_delete_with_no_outcome_yet_is_told_unless_it_was_called_off(why, dire
 
 
 @pytest.mark.parametrize("went_from", ["us-east4", "us-central1", "europe-west4", "not a/region"])
-def test_a_name_that_lives_on_in_another_region_shows_the_live_one(why, vertex, directory_store, went_from):
+def test_a_live_cluster_of_the_same_name_in_another_region_is_shown(why, vertex, directory_store, went_from):
     put_lines(directory_store, line("deleted", region=went_from))
     vertex.add("one", region="us-east4")
 

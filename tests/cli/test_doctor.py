@@ -18,7 +18,7 @@ def test_a_sound_set_up_passes_and_nothing_is_deleted(cli, launches, dashboard):
     assert (result.exit_code, launches.vertex.deletes) == (0, [])
 
 
-def test_no_credentials(cli):
+def test_missing_credentials_fail_the_check(cli):
     # The tests' GOOGLE_APPLICATION_CREDENTIALS names a missing file, which ends the search at once.
     result = cli("doctor", "--project", "acme-ml")
     wrong, fix = finding(result, "fail")
@@ -34,7 +34,7 @@ def test_no_credentials(cli):
         ("list", StatusCode.UNIMPLEMENTED, "404", "spelling of the project and the region"),
     ],
 )
-def test_a_region_that_fails(cli, launches, method, code, message, expected_fix):
+def test_a_region_that_cannot_be_listed_is_reported(cli, launches, method, code, message, expected_fix):
     launches.live()
     launches.vertex.fail(method, code, message)
     result = cli("doctor")
@@ -47,23 +47,23 @@ def test_a_wrong_dataset_shows_even_with_no_clusters(cli, launches):
     assert "absent" in wrong and "dataset" in fix
 
 
-def test_a_dataset_that_owns_no_cluster(cli, launches):
+def test_a_dataset_that_owns_no_cluster_is_reported(cli, launches):
     launches.live(labels={"registry": "theirs"})
     assert "belongs to theirs" in finding(cli("doctor"), "warn")[0]
 
 
-def test_an_empty_registry(cli, launches):
+def test_an_empty_registry_is_reported(cli, launches):
     assert "has no rows" in finding(cli("doctor"), "warn")[0]
 
 
-def test_a_missing_column(cli, launches, policy):
+def test_a_missing_column_is_reported(cli, launches, policy):
     path = policy(registry={"dataset": launches.registry.dataset, "columns": {"status": "state"}})
     wrong, fix = finding(cli("doctor", "--policy", path), "fail")
     assert "no column state" in wrong and "registry.columns" in fix
 
 
 @pytest.mark.parametrize(("fields", "status", "code"), [({"idleTTL": "1h"}, "fail", 1), ({}, "warn", 0)])
-def test_a_silent_dashboard_fails_only_a_policy_that_asks_it(
+def test_a_silent_dashboard_fails_only_a_policy_with_an_idle_ttl(
     cli, launches, policy, dashboard, fields, status, code
 ):
     ray = dashboard()
@@ -79,6 +79,6 @@ def test_a_selector_that_matches_nothing_shows_the_labels_that_there_are(cli, la
     assert "app=vision (1)" in wrong and "matchLabels" in fix
 
 
-def test_a_wrong_policy(cli, policy):
+def test_an_invalid_policy_is_reported(cli, policy):
     result = cli("doctor", "--policy", policy(hold=[]))
     assert result.exit_code == 2 and "did you mean holds?" in finding(result, "fail")[0]

@@ -65,6 +65,6 @@ def test_it_says_what_it_may_have_undercounted(fits, launches):
         (["NVIDIA_L4=1"], "has no NVIDIA_L4"),
     ],
 )
-def test_a_bad_need_is_wrong_usage(fits, needs, cause):
+def test_a_bad_need_flag_is_wrong_usage(fits, needs, cause):
     result = fits(*needs)
     assert result.exit_code == 2 and cause in result.stderr

@@ -151,7 +151,7 @@ def test_a_cluster_that_is_being_deleted_cannot_be_kept(keep, vertex):
     assert keep("tuning", *HERE, "--release").exit_code == 0
 
 
-def test_a_keep_that_came_too_late_is_not_reported_as_one(keep, vertex):
+def test_a_keep_fails_if_the_delete_began_while_it_was_written(keep, vertex):
     vertex.before_call = lambda call: call.method == "get" and vertex.remove("tuning", region="us-east4")
     result = keep("tuning", *HERE, "--for", "1d")
     assert (result.exit_code, result.stdout) == (3, "")

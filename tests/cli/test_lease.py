@@ -120,13 +120,13 @@ def test_each_signal_arrives_once(wrap, send):
 
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT", "SIGPIPE"])
-def test_death_by_a_signal_is_the_wrappers_and_releases_before_anyone_waits(wrap, name):
+def test_the_wrapper_dies_by_the_commands_signal_and_releases_before_it_is_waited_for(wrap, name):
     process = wrap(SAYS_ITS_LEASE)
     os.killpg(process.pid, getattr(signal, name))
     assert released(process) and process.wait() == -getattr(signal, name)
 
 
-def test_a_script_with_no_first_line_runs_with_the_callers_variables(wrapper, tmp_path):
+def test_a_script_with_no_shebang_runs_with_the_callers_variables(wrapper, tmp_path):
     (script := tmp_path / "train.sh").write_text('echo "$1 $A ${LC_CTYPE-unset}"')
     script.chmod(0o755)
     assert subprocess.check_output([*wrapper, script, "a  b"], env={"A": "c"}) == b"a  b c unset\n"
@@ -170,7 +170,7 @@ def test_the_lease_is_held_while_the_python_of_a_killed_script_runs_on(wrap, kil
     assert released(process)
 
 
-def test_an_orphan_with_no_variables_files_or_group_in_common_holds_it_but_no_pipe(wrap):
+def test_a_detached_descendant_holds_the_lease_but_keeps_no_pipe_open(wrap):
     orphan = "subprocess.Popen(['sleep', '600'], env={}, stdout=-3, stderr=-3, process_group=0)"
     script = f'echo "$RAY_REAPER_LEASE"; {python(f"import subprocess; print({orphan}.pid)")}'
     process = wrap(script, "--ttl", "1s", stderr=subprocess.STDOUT)
@@ -212,7 +212,7 @@ def test_a_command_that_starts_a_session_is_followed_into_it(wrap):
     assert released(process)
 
 
-def test_a_lease_is_held_by_what_runs_on_under_an_inner_one(wrap, wrapper):
+def test_an_outer_lease_is_held_while_a_process_runs_under_an_inner_one(wrap, wrapper):
     inner = shlex.join([*wrapper, "sh", "-c", "exec 3<&0; read line <&3 &"])
     process = wrap(f'echo "$RAY_REAPER_LEASE"; exec {inner}', "--ttl", "1s")
     assert process.wait() == 0 and is_still_renewed(process)

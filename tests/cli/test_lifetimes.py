@@ -90,7 +90,7 @@ def test_list_tells_an_open_notebook_from_a_working_one(cli, notebooks):
     assert "2 connected to a notebook" in cli("list", *PROJECT, "--idle").stdout
 
 
-def test_when_the_defaults_select_nothing_the_suggested_command_does(cli, launches, dashboard):
+def test_when_the_defaults_select_nothing_it_suggests_a_command_that_works(cli, launches, dashboard):
     launches.vertex.add("notebook", created=ago(5), dashboard=dashboard().url)
     suggested = cli("reap-clusters").stdout.partition("by idle time: ray-reaper ")[2].split()
     assert by_name(cli(*suggested, "-o", "json"), "reason") == {"notebook": "Idle"}

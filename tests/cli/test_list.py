@@ -33,7 +33,7 @@ def test_all_regions_reports_what_it_could_not_read(cli, vertex):
     assert "global" not in {call.region for call in vertex.calls}
 
 
-def test_none_found_is_said_only_of_regions_that_were_read(cli, vertex):
+def test_no_clusters_found_is_said_only_of_regions_that_were_read(cli, vertex):
     said = cli("list", *PROJECT).stdout
     assert all(fact in said for fact in ("no Ray clusters", "acme-ml", "us-central1", "--all-regions"))
     vertex.fail("list", StatusCode.PERMISSION_DENIED)
@@ -64,7 +64,7 @@ def test_no_csv_cell_reads_as_a_formula(cli, vertex, key):
 
 
 @pytest.mark.parametrize("command", [["list"], ["why", "sf-ray-a"], ["reap-clusters"], ["doctor"]])
-def test_text_from_the_cloud_cannot_steer_a_terminal(cli, launches, command):
+def test_escape_sequences_from_the_cloud_do_not_reach_the_terminal(cli, launches, command):
     launches.live("a", labels={"registry": "x\x1b]0;title\x07\nforged"})
     output = cli(*command).output
     assert "title" in output and "\x1b" not in output and "\x07" not in output and "\nforged" not in output

@@ -95,7 +95,8 @@ def test_list_totals_by_project_and_says_who_is_idle_since_when(cli, company, da
 def test_csv_keeps_its_columns_and_adds_the_new_ones_last(cli, company):
     heading, row = csv.reader(io.StringIO(cli("list", "--folder", 2, "--idle", "-o", "csv").stdout))
     released = ["name", "region", "state", "createTime", "age", "machines", "hourlyCost", "labels"]
-    assert (heading, row[8:]) == ([*released, "project", "activity", "idleSince"], ["ml-lab", "unknown", ""])
+    assert heading == [*released, "project", "activity", "idleSince", "costBasis"]
+    assert row[8:] == ["ml-lab", "unknown", "", ""]
 
 
 def test_the_command_that_list_prints_judges_all_that_it_listed(cli, company, dashboard):
@@ -133,7 +134,7 @@ def test_causes_that_all_differ_are_cut_short_on_the_terminal(cli, vertex):
 
 
 @pytest.mark.parametrize("blinded_by", ["a denied search", "404 everywhere"])
-def test_blindness_never_reads_as_nothing_there(cli, company, blinded_by):
+def test_a_failed_search_is_never_reported_as_no_clusters(cli, company, blinded_by):
     if blinded_by == "a denied search":
         company.hierarchy.deny("folders/2")
     else:
@@ -156,7 +157,7 @@ def test_blindness_never_reads_as_nothing_there(cli, company, blinded_by):
         ({"regions": ["us-east4"]}, ["--all-regions", "--folder", 2], "ml-lab"),
     ],
 )
-def test_flags_replace_the_files_places_but_not_what_narrows_them(
+def test_flags_replace_the_files_projects_but_keep_its_labels_and_exclusions(
     cli, company, by_age, fields, flags, expected
 ):
     result = cli("reap-clusters", *by_age(**fields), *flags, "--yes")
@@ -190,7 +191,7 @@ def test_flags_that_cannot_work_say_what_would(cli, company, policy, arguments, 
     assert (result.exit_code, company.calls) == (2, []) and fix in result.stderr
 
 
-def test_list_looks_past_a_files_registry_and_keeps_its_prices(cli, company, policy):
+def test_list_ignores_a_files_registry_and_uses_its_prices(cli, company, policy):
     result = cli("list", "--policy", policy(prices={"n1-standard-4": 50}), "--folder", 2, "-o", "json")
     assert float(result.json["summary"]["hourlyCost"]) >= 50
 
@@ -211,7 +212,7 @@ def test_remove_deletes_no_namesake_until_one_is_picked(cli, company, by_age):
 
 
 @pytest.mark.parametrize("hidden", ["ml-lab", "folders/2"])
-def test_remove_minds_that_what_it_cannot_read_may_hold_a_namesake(cli, company, by_age, hidden):
+def test_remove_refuses_if_an_unread_place_may_have_a_cluster_of_the_same_name(cli, company, by_age, hidden):
     company.hierarchy.deny(hidden)
     result = cli("remove", "same", *by_age(), "--yes")
     assert (result.exit_code, company.deletes) == (1, [])
@@ -281,7 +282,7 @@ def test_an_exclusion_that_matches_no_project_is_named(cli, company, by_age, com
     assert (result.exit_code, [each for each in exclude if each in line]) == (0, ["ml-lba"])
 
 
-def test_exclusions_are_not_doubted_when_flags_narrow_the_scope(cli, company, by_age):
+def test_unmatched_exclusions_get_no_warning_when_flags_narrow_the_scope(cli, company, by_age):
     narrowed = by_age(scope={"organization": 88, "exclude": ["*-prod"]})
     result = cli("reap-clusters", *narrowed, "--project", "ml-dev")
     assert (result.exit_code, result.stderr) == (0, "") and "same" in result.stdout
@@ -331,6 +332,6 @@ def test_a_found_project_that_is_switched_off_is_asked_once(cli, company, switch
 
 
 @pytest.mark.parametrize("region", ["europe-west10", "europe-west15", "us-central2"])
-def test_all_regions_has_those_that_the_sdk_lacks(cli, vertex, region):
+def test_all_regions_includes_regions_that_googles_sdk_does_not_list(cli, vertex, region):
     vertex.add("far", project="ml-dev", region=region, created=ago(days=2))
     assert projects_of(cli("list", "--project", "ml-dev", "--all-regions", "-o", "json")) == "ml-dev"

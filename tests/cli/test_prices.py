@@ -18,7 +18,7 @@ def autoscaled(reports):
     return [HEAD, Pool("n1-standard-16", 1, T4, 1, autoscale=(1, 8), reports=reports)]
 
 
-def test_a_pool_costs_and_holds_what_it_reports(cli, vertex, policy):
+def test_a_pools_cost_and_quota_follow_its_reported_size(cli, vertex, policy):
     vertex.add("grown", pools=autoscaled(6))
     (entry,) = cli("list", *HERE, "-o", "json").json["clusters"]
     assert (entry["hourlyCost"], entry["machines"]) == ("9.10", "7 × n1-standard-16, 6 × T4")

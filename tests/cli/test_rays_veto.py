@@ -90,7 +90,9 @@ def test_a_partial_answer_keeps_it_and_fails_the_command(delete, launches, dashb
     assert (result.exit_code, result.entry["reason"], launches.vertex.deletes) == (1, "RayUnreachable", [])
 
 
-def test_two_silences_delete_and_the_audit_line_calls_that_inferred(delete, launches, dashboard, after_plan):
+def test_if_ray_is_silent_twice_it_is_deleted_and_audited_as_inferred(
+    delete, launches, dashboard, after_plan
+):
     ray = dashboard()
     ray.override(status=503)
     launches.finished(dashboard=ray.url)
@@ -105,7 +107,7 @@ def test_two_silences_delete_and_the_audit_line_calls_that_inferred(delete, laun
     assert evidence["inferred"] is True and "503" in evidence["ray"]["error"]
 
 
-def test_one_silence_at_the_second_look_does_not_delete(delete, launches, dashboard, after_plan):
+def test_it_is_kept_if_ray_is_silent_only_at_the_second_look(delete, launches, dashboard, after_plan):
     ray = dashboard()
     launches.finished(dashboard=ray.url)
     after_plan(lambda: ray.override(status=503))
@@ -113,7 +115,9 @@ def test_one_silence_at_the_second_look_does_not_delete(delete, launches, dashbo
     assert (result.exit_code, result.entry["outcome"], launches.vertex.deletes) == (1, "Spared", [])
 
 
-def test_one_silence_in_the_plan_does_not_hide_a_job(delete, kept, launches, dashboard, after_plan):
+def test_a_job_is_found_at_the_second_look_if_ray_was_silent_in_the_plan(
+    delete, kept, launches, dashboard, after_plan
+):
     ray = dashboard(jobs=[job()])
     ray.override(status=503)
     launches.finished(dashboard=ray.url)
@@ -123,7 +127,7 @@ def test_one_silence_in_the_plan_does_not_hide_a_job(delete, kept, launches, das
 
 
 @pytest.mark.parametrize("status", [None, 401, 403], ids=["no address", "401", "403"])
-def test_a_silence_that_waiting_cannot_end_leaves_the_proof_standing(delete, launches, dashboard, status):
+def test_a_finished_run_is_still_proof_if_ray_can_never_answer(delete, launches, dashboard, status):
     ray = dashboard()
     ray.override(status=status)
     launches.finished(dashboard=status and ray.url)
@@ -167,7 +171,9 @@ def test_an_answer_that_could_change_no_verdict_is_no_error(
     ],
     ids=str,
 )
-def test_an_old_emitted_job_is_ignored_unless_the_policy_differs(delete, launches, dashboard, fields, reason):
+def test_an_old_emitted_job_is_ignored_unless_the_policy_says_otherwise(
+    delete, launches, dashboard, fields, reason
+):
     registry = launches.registry
     if fields.get("jobsTable") == "our_jobs":
         registry.jobs_table = registry.jobs_table.replace("run_jobs", "our_jobs")

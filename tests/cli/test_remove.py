@@ -84,7 +84,7 @@ def test_force_reports_what_it_ends_and_the_audit_says_so(cli, launches, dashboa
     ],
     ids=["another registry's", "protected", "unselected", "stopping"],
 )
-def test_no_flag_touches(cli, launches, dashboard, flags, when, change):
+def test_no_flag_deletes_a_cluster_that_is_off_limits(cli, launches, dashboard, flags, when, change):
     same = {"created": ago(hours=1), "dashboard": dashboard().url}
     name = launches.finished(**same)
     if when == "at the start":
@@ -147,7 +147,7 @@ def test_drain_keeps_a_cluster_that_is_still_busy_at_the_limit(cli, launches, da
 
 
 @pytest.mark.parametrize("when", ["at the start", "at the second look"])
-def test_an_unusable_answer_is_never_drained(cli, launches, dashboard, after_plan, when):
+def test_drain_never_takes_an_unusable_answer_for_idle(cli, launches, dashboard, after_plan, when):
     ray = dashboard()
     name = launches.finished(dashboard=ray.url)
     if when == "at the start":
@@ -165,7 +165,7 @@ def test_drain_refuses_a_cluster_with_no_ray_to_ask(cli, launches):
     assert (result.exit_code, launches.vertex.deletes) == (3, []) and "ERROR" in result.stderr
 
 
-def test_drain_does_not_settle_whose_cluster_it_is(cli, launches, dashboard):
+def test_drain_does_not_delete_a_cluster_whose_owner_is_unknown(cli, launches, dashboard):
     launches.live()
     name = launches.headerless(labels={"registry": ""}, dashboard=dashboard().url)
     assert (cli("remove", name, "--drain", "--yes").exit_code, launches.vertex.deletes) == (3, [])

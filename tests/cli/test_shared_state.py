@@ -1,4 +1,4 @@
-"""What one way in knows, every other that has the same store knows too."""
+"""Commands, `sweep` and the library share holds and signs of life through the store."""
 
 import json
 import subprocess
@@ -75,9 +75,7 @@ def test_a_project_that_is_added_to_a_scope_loses_no_sign_of_life(run, seen_at_w
     assert len(document_paths(directory_store)) == 1
 
 
-def test_work_that_a_sweep_saw_binds_a_command_until_the_ttl_has_passed(
-    run, seen_at_work, vertex, directory_store
-):
+def test_a_command_counts_idle_time_from_work_that_a_sweep_saw(run, seen_at_work, vertex, directory_store):
     seen_at_work()
     (path,) = document_paths(directory_store)
     kept = run("reap-clusters --yes", IDLE).entries["serving"]
@@ -209,7 +207,7 @@ def test_a_delete_that_ends_after_its_timeout_is_counted_once_by_a_later_run(cli
     assert "not verified" not in cli("report").stdout
 
 
-def test_why_does_not_take_an_earlier_clusters_delete_for_its_namesakes(run, vertex):
+def test_why_does_not_show_the_delete_of_an_earlier_cluster_of_the_same_name(run, vertex):
     vertex.add("old")
     run("reap-clusters --yes", OLD)
     vertex.add("old", created=ago(minutes=1))

@@ -106,7 +106,7 @@ def test_confirmations_add_up_over_runs_and_the_delete_is_verified(sweep, aged, 
     ]
 
 
-def test_runs_that_come_too_often_hurry_no_confirmation(sweep, aged, vertex):
+def test_runs_that_come_too_often_add_no_confirmation(sweep, aged, vertex):
     vertex.add("old")
     results = [sweep(aged(confirmations=2, interval="5m")) for _ in range(3)]
     assert "confirmed by 1 of 2" in results[-1].status["plan"][0]["message"] and vertex.deletes == []
@@ -124,7 +124,7 @@ def test_dry_run_keeps_a_trial_over_runs_and_shows_it(cli, sweep, aged, vertex, 
     assert (shown.exit_code, vertex.deletes) == (0, [])
 
 
-def test_only_a_changed_spec_is_an_edit(sweep, aged):
+def test_only_a_changed_spec_raises_the_generation(sweep, aged):
     file = aged()
     generations = [sweep(file).status["observedGeneration"]]
     file.write_text(f"# a comment\n{file.read_text()}")
@@ -153,7 +153,7 @@ def test_holds_of_every_file_bind_even_after_an_edit_misspells_them(sweep, aged,
     assert "error: holder: " in result.stderr and "hodls" in result.stderr
 
 
-def test_hold_that_is_added_to_the_file_during_a_run_is_not_overtaken(sweep, aged, vertex):
+def test_hold_that_is_added_to_the_file_during_a_run_stops_the_delete(sweep, aged, vertex):
     vertex.add("old")
     on_second_look(vertex, lambda: aged(holds=[{"name": "old"}]))
     result = sweep(aged())
@@ -219,7 +219,7 @@ def test_file_that_kubectl_would_refuse_stops_the_whole_run(sweep, aged, vertex,
     assert (result.exit_code, vertex.calls) == (2, []) and said in result.stderr
 
 
-def test_store_must_be_given_and_must_be_one(cli, aged, vertex, tmp_path):
+def test_store_must_be_given_and_initialised(cli, aged, vertex, tmp_path):
     assert cli("sweep", "--policy", aged()).exit_code == 2
     mistyped = cli("sweep", "--policy", aged(), "--store", tmp_path)
     assert (mistyped.exit_code, vertex.calls) == (1, []) and "init-store" in mistyped.stderr
@@ -270,7 +270,7 @@ def test_damaged_status_loses_nothing_since_it_is_only_a_view(sweep, aged, verte
 
 
 @pytest.mark.slow
-def test_plan_that_is_written_late_deletes_nothing_and_is_still_told(
+def test_plan_that_is_written_late_deletes_nothing_and_is_still_reported(
     sweep, aged, vertex, storage, bucket_store, webhook, monkeypatch
 ):
     def refuse_one_write(call):
@@ -333,7 +333,7 @@ def test_second_of_two_runs_passes_over_the_locked_policy_and_sweeps_the_rest(st
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
-def test_run_that_is_ended_among_its_deletes_is_finished_by_a_later_one(
+def test_run_that_is_stopped_while_deleting_is_finished_by_a_later_one(
     start, sweep, aged, vertex, directory_store, ending
 ):
     for name in "ab":

@@ -19,7 +19,7 @@ def test_every_file_and_every_problem_is_reported(cli, policy):
 @pytest.mark.parametrize(
     ("name", "copies", "cause"), [("Not_Valid", 1, "not a Kubernetes name"), ("a", 2, "twice")]
 )
-def test_names_that_kubernetes_would_refuse_or_overwrite(cli, policy, name, copies, cause):
+def test_names_that_kubernetes_would_refuse_or_overwrite_are_errors(cli, policy, name, copies, cause):
     result = cli("validate", "-", stdin="---\n".join([policy(name).read_text()] * copies))
     assert result.exit_code == 2 and cause in result.stderr
 

@@ -30,7 +30,7 @@ def test_a_policy_with_no_registry_shows_no_registry_rule(cli, vertex, policy):
     assert "egistry" not in result.stdout and "MaxAgeExceeded" in result.stdout
 
 
-def test_it_looks_past_a_hold(cli, launches, policy):
+def test_it_says_what_happens_when_a_hold_ends(cli, launches, policy):
     result = cli("why", launches.finished(), "--policy", policy(holds=[{"name": "*", "until": "2099-01-01"}]))
     assert "(RunFinished, 2099-01-02T00:00:0" in result.stdout
 

@@ -85,7 +85,7 @@ def test_a_policy_that_will_not_act_sooner_is_shown_but_is_not_first(why, other,
     assert (shown["policy"], shown["mode"]) == ("ml/other", mode) and words in shown["message"]
 
 
-def test_a_count_that_the_status_shows_is_not_started_afresh(why):
+def test_confirmations_that_the_status_shows_are_not_counted_again(why):
     warned = item("warned", idleTTL="1h", warnBefore="1d")
     due = format_time(datetime.now(UTC) + timedelta(minutes=5))
     planned = why([warned], "-o", "json").entry | {"verdict": "Keep", "reason": "Confirming", "reapAt": due}

@@ -45,7 +45,7 @@ def test_a_mistyped_store_is_one_error_and_nothing_goes(run, vertex, command):
     assert (result.exit_code, vertex.deletes) == (1, []) and " store: " in line
 
 
-def test_the_variable_serves_for_the_flag_and_the_delete_is_in_the_history(run, bucket_store, monkeypatch):
+def test_the_store_may_come_from_the_environment_and_records_the_delete(run, bucket_store, monkeypatch):
     monkeypatch.setenv("RAY_REAPER_STORE", bucket_store.url)
     assert run("reap-clusters", "--yes", store=None).exit_code == 0
     assert [(line["name"], line["outcome"]) for line in stored_lines(bucket_store)] == [("one", "Reaped")]
@@ -60,7 +60,7 @@ def test_the_pause_stops_yes_and_gives_its_reason(run, vertex, bucket_store, com
 
 
 @pytest.mark.parametrize("command", [["reap-clusters"], ["why", "one"], ["doctor"]], ids=str)
-def test_what_only_reads_mentions_the_pause_and_succeeds(run, bucket_store, command):
+def test_read_only_commands_mention_the_pause_and_succeed(run, bucket_store, command):
     bucket_store.write("pause", b"incident 7", TIMEOUT)
     result = run(*command)
     assert result.exit_code == 0 and "incident 7" in result.output and "Add --yes" not in result.output

@@ -20,11 +20,11 @@ def classify(cluster, statuses, now=NOW, dataset="runs", **options):
     return candidate
 
 
-def test_the_public_names():
+def test_the_public_names_are_exported():
     assert set(ray_reaper.__all__) == {
         *("classify_clusters", "format_reap_plan", "plan_reap_clusters", "reap_clusters", "sweep_on_launch"),
         *("RayCluster", "ReapCandidate", "ReapPlan", "Settings", "UnreadableError"),
-        *("lease", "Lease", "LeaseError"),
+        *("keep", "lease", "Lease", "LeaseError"),
         *("DEFAULT_MIN_AGE_SECONDS", "SWEEP_ON_LAUNCH_ENV", "__version__"),
     }
 
@@ -48,7 +48,7 @@ def test_the_public_names():
         (replace(OLD, state="STOPPING"), {"a": "FAILED"}, False, "Stopping"),
     ],
 )
-def test_verdicts(cluster, statuses, reap, code):
+def test_each_status_and_age_gets_its_verdict(cluster, statuses, reap, code):
     candidate = classify(cluster, statuses)
     assert (candidate.reap, candidate.reason_code) == (reap, code)
     assert candidate.cluster is cluster
@@ -65,23 +65,23 @@ def test_matched_runs_are_all_with_the_prefix():
     assert (candidate.run_id_prefix, candidate.matched_runs) == ("a", ("a", "ab", "ac"))
 
 
-def test_the_dataset_is_folded_as_a_launcher_folds_it():
+def test_the_dataset_is_compared_as_a_launcher_writes_it_in_a_label():
     assert classify(replace(OLD, labels={"registry": "my-runs"}), {}, dataset="My.Runs").reap
 
 
-def test_a_time_with_no_zone_has_an_age_only_against_another():
+def test_a_create_time_with_no_zone_gives_an_age_only_if_now_has_none():
     naive = replace(OLD, create_time=OLD.create_time.replace(tzinfo=None))
     assert classify(naive, {}, now=NOW.replace(tzinfo=None)).reap
     assert not classify(naive, {}).reap
     assert not classify(OLD, {}, now=NOW.replace(tzinfo=None)).reap
 
 
-def test_a_callers_own_cluster_class_serves():
+def test_a_callers_own_cluster_class_is_accepted():
     own = SimpleNamespace(**dict(list(asdict(OLD).items())[:6]))
     assert "sf-ray-a" in format_reap_plan(ReapPlan("p.runs", candidates=(classify(own, {}),)))
 
 
-def test_the_floor_can_be_moved_but_must_be_a_length_of_time():
+def test_min_age_can_be_changed_but_must_be_a_valid_number_of_seconds():
     assert classify(YOUNG, {}, min_age_seconds=30).reap
     for floor in (-1, float("nan"), float("inf")):
         with pytest.raises(ValueError, match="such as 1800"):

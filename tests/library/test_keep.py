@@ -1,4 +1,4 @@
-"""`ray_reaper.keep`, the command's twin for a notebook."""
+"""`ray_reaper.keep`, which does in a notebook what the command does."""
 
 import asyncio
 from datetime import UTC, datetime, timedelta
@@ -60,7 +60,7 @@ def test_a_mistake_names_its_fix_and_keeps_nothing(stored, name, duration, more,
     assert stored() is None
 
 
-def test_it_refuses_what_is_going_ambiguous_or_unread(stored, vertex):
+def test_it_refuses_a_cluster_that_is_stopping_ambiguous_or_unreadable(stored, vertex):
     vertex.add("going", region="us-east4", state="STOPPING")
     with pytest.raises(RuntimeError, match="is being deleted"):
         ray_reaper.keep("going", "3h", **HERE)

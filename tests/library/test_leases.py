@@ -70,7 +70,7 @@ def test_a_lease_is_renewed_until_its_launcher_is_killed_and_then_lapses(directo
     wait_for(lambda: lease_state(directory_store, "run") == "lapsed", "the lapse")
 
 
-def test_an_exception_releases_and_goes_on_its_way(store, launch):
+def test_an_exception_releases_the_lease_and_propagates(store, launch):
     launcher = launch(store, "10m")
     assert lease_state(store, "run") == "held"
     launcher.do("1 / 0")
@@ -132,7 +132,7 @@ def test_a_failed_renewal_in_a_bucket_is_logged_and_tried_again(bucket_store, st
 
 
 @pytest.mark.slow
-def test_a_block_shorter_than_a_buckets_second_is_still_released(bucket_store, storage):
+def test_a_block_that_ends_within_a_second_is_still_released_in_a_bucket(bucket_store, storage):
     storage.seconds_between_writes = 1
     with lease(bucket_store.url) as held:
         pass

@@ -56,7 +56,7 @@ def test_a_partial_answer_keeps_it_and_is_logged(delete, launches, dashboard, ca
     assert f"{name} could not be judged" in caplog.text and "503" in caplog.text
 
 
-def test_two_silences_delete(delete, launches, dashboard):
+def test_an_orphan_is_deleted_if_ray_is_silent_twice(delete, launches, dashboard):
     ray = dashboard()
     ray.override(status=503)
     name = launches.finished(dashboard=ray.url)
@@ -89,7 +89,7 @@ def test_a_live_runs_dashboard_is_not_asked_and_so_cannot_delay_a_launch(delete,
     assert "could not be judged" not in caplog.text
 
 
-def test_an_old_emitted_job_is_ignored_unless_the_settings_differ(settings, launches, dashboard):
+def test_an_old_emitted_job_is_ignored_unless_the_settings_say_otherwise(settings, launches, dashboard):
     launches.finished(dashboard=dashboard().url)
     launches.registry.add_job("fit", "done", "EMITTED", ago(minutes=50))
     launchers_own = {

@@ -54,7 +54,7 @@ async def test_yes_returns_each_outcome_even_inside_a_running_loop(launches, set
     assert "ray-reaper" not in [thread.name for thread in threading.enumerate()]
 
 
-def test_text_is_not_taken_for_yes(launches, settings):
+def test_yes_must_be_a_boolean(launches, settings):
     with pytest.raises(TypeError, match="True or False"):
         reap_clusters(settings=settings, yes="no")
 
@@ -107,7 +107,7 @@ def test_a_launch_survives_bad_settings_and_no_credentials(given, regions, caplo
     assert caplog.records
 
 
-def test_a_launch_that_runs_out_of_time_keeps_its_names_and_the_process_can_exit(launches, settings):
+def test_a_launch_that_times_out_returns_the_names_so_far_and_the_process_can_exit(launches, settings):
     launches.finished("goes")
     launches.finished("sticks", on_delete=Sticks())
     launches.vertex.hang("get", name=launches.finished("hangs"))

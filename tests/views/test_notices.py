@@ -37,13 +37,13 @@ def test_every_change_is_in_one_message_and_a_message_lists_exactly_those_that_i
 
 
 @formats
-def test_no_change_is_no_message_and_the_breaker_alone_is_one(format):
+def test_no_change_gives_no_message_and_a_tripped_breaker_gives_one(format):
     assert messages([], format) == []
     assert [named for _, named in messages([BREAKER], format)] == [[BREAKER]]
 
 
 @formats
-def test_cluster_is_told_under_the_last_thing_that_happened_but_a_use_is_always_told(format):
+def test_cluster_is_listed_under_its_last_change_and_used_again_is_never_dropped(format):
     used, planned, reaped = (change("a", kind) for kind in (Kind.USED_AGAIN, Kind.PLANNED, Kind.REAPED))
     assert [named for _, named in messages([used, planned, reaped], format)] == [[used, reaped]]
 
@@ -88,7 +88,7 @@ def test_chat_offers_a_keep_for_a_day():
 
 
 @pytest.mark.parametrize("store", ["/srv/a`b", "/srv/a\nb", "/" + "s" * 2000], ids=["tick", "line", "long"])
-def test_keep_that_chat_could_not_show_exactly_gives_way_to_a_hold(store):
+def test_chat_offers_a_hold_if_it_cannot_show_the_keep_command_exactly(store):
     text = messages([change("gpu-7")], store=store)[0].body["text"]
     assert "To hold it: `kubectl" in text and "ray-reaper keep" not in text
 
@@ -97,6 +97,6 @@ def test_keep_that_chat_could_not_show_exactly_gives_way_to_a_hold(store):
     "lure",
     ["<!channel>", "<users/all>", "@here", "#general", "https://", "b.example", "mailto:x", "&lt;", "`"],
 )
-def test_nothing_in_a_sentence_or_label_is_live_in_chat(lure):
+def test_no_sentence_or_label_makes_a_mention_or_a_link_in_chat(lure):
     text = messages([change("a", Kind.REAPED, {"k": lure}, message=f"see {lure} now")])[0].body["text"]
     assert lure not in text and " now" in text

@@ -1,4 +1,4 @@
-"""A finished run's cluster, whose Ray has much to say or cannot say all of it."""
+"""A finished run's cluster, whose Ray gives a very long answer, or one that is cut short."""
 
 import pytest
 
@@ -37,7 +37,9 @@ def test_the_long_failures_alone_do_not_keep_it(delete, launches, dashboard):
     ("path", "reply", "cause"),
     [(JOBS, {"cut_at": 100_000}, "cut off"), (ACTORS, {"status": 524}, "answered 524")],
 )
-def test_an_answer_that_cannot_be_finished_keeps_it(delete, launches, dashboard, path, reply, cause):
+def test_an_answer_that_cannot_be_read_to_its_end_keeps_the_cluster(
+    delete, launches, dashboard, path, reply, cause
+):
     ray = dashboard(jobs=failed_jobs())
     ray.override(path, **reply)
     result = delete(launches.finished(dashboard=ray.url))

@@ -1,4 +1,4 @@
-"""What must not pass in silence: blindness, holds that hold nothing, defaults, and unheeded fields."""
+"""Commands warn of failed reads, holds that match nothing, defaults in use, and fields that they ignore."""
 
 import pytest
 
@@ -31,7 +31,7 @@ def test_dashboards_that_refuse_are_one_error_and_exit_1(cli, vertex, dashboard,
         assert result.json["summary"]["unjudged"] == (1 if "one" in command else 2)
 
 
-def test_another_clusters_silence_is_no_error_of_this_one(cli, vertex, dashboard, by_idleness):
+def test_a_silent_ray_on_another_cluster_is_no_error_for_the_named_one(cli, vertex, dashboard, by_idleness):
     vertex.add("one", created=ago(days=1), dashboard=dashboard().url)
     vertex.add("silent", created=ago(days=1))
     assert cli("why", "one", *by_idleness()).exit_code == 0
@@ -56,14 +56,14 @@ def test_a_hold_that_covers_nothing_is_named(cli, vertex, dashboard, by_idleness
 @pytest.mark.parametrize(
     "command", [["reap-clusters"], ["why", "one"], ["remove", "one"], ["doctor"]], ids=str
 )
-def test_with_no_policy_the_defaults_are_named_and_so_is_the_way_out(cli, launches, command):
+def test_with_no_policy_it_names_the_defaults_and_suggests_the_policy_flag(cli, launches, command):
     launches.vertex.add("one")
     said = cli(*command).output
     assert "scale-forecasting's defaults are in use" in said and "--policy" in said.partition("in use")[2]
     assert not any(claim in said for claim in ("never touch", "no Ray clusters found", "the policy does not"))
 
 
-def test_json_too_gets_a_word_on_the_defaults(cli, launches):
+def test_with_json_output_the_defaults_are_named_on_standard_error(cli, launches):
     launches.vertex.add("one")
     result = cli("reap-clusters", "-o", "json")
     assert result.json["summary"]["unmanaged"] == 1 and "defaults are in use" in result.stderr
@@ -89,6 +89,6 @@ def test_a_bad_ca_file_is_one_error(cli, vertex, by_idleness, monkeypatch, tmp_p
         ({}, [], ""),
     ],
 )
-def test_yes_names_the_fields_that_it_passes_over(cli, vertex, by_idleness, fields, flags, named):
+def test_yes_names_the_fields_that_it_ignores(cli, vertex, by_idleness, fields, flags, named):
     said = cli("reap-clusters", *by_idleness(**fields), *flags).stderr
     assert named in said and ("ray-reaper sweep" in said) == bool(named)
