@@ -79,8 +79,8 @@ def march(directory_store):
     stretches = ("idle", 24, 27), ("busy", 27, 29), ("connected", 29, 39), ("unknown", 39, 40)
     put_usage(
         directory_store,
-        *(used(*each, cost="100") for each in stretches),
-        used("idle", 240, 264, "two", "10", project="acme-lab", protected=True),
+        *(used(*each, cost="100", create_time=at(24)) for each in stretches),
+        used("idle", 240, 264, "two", "10", project="acme-lab", protected=True, create_time=at(240)),
         used("idle", 0, 1, "three", None, project="acme-new"),
     )
     lines = line("deleted", "old", 50, cost=12.5), line("wouldReap", "tried", END - 10, project="acme-lab")

@@ -84,7 +84,7 @@ def test_what_if_marks_the_shortest_harmless_ttl_and_says_what_it_cannot_know(re
     assert {"2h 2 1 18.00", "4h * 1 0 12.00", "8h 1 0 4.00"} <= set(lines)
     for fact in (
         "1.0 of 18.0 cluster-hours",
-        "after 10h: longer durations cannot be judged",
+        "after 10h. Such a run cannot show what a longer TTL",
         "no known price",
     ):
         assert any(fact in text for text in lines), fact

@@ -1,5 +1,6 @@
 """From a real `sweep` to the report's dollars, with no line written by the test."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -26,13 +27,19 @@ def idle_for_12_days(vertex, dashboard):
     vertex.add("forgotten", created=ago(days=20), pools=pools, dashboard=ray.url)
 
 
-def test_the_first_sweep_shows_how_long_a_cluster_has_been_unused(run, policy, idle_for_12_days):
+def test_the_first_sweep_shows_how_long_a_cluster_has_been_unused(
+    run, policy, idle_for_12_days, cli, directory_store
+):
     (swept,) = run("sweep", "--policy", policy(**EVERYTHING, idleTTL="2d"))["policies"]
     assert swept["status"]["plan"][0]["hourlyCost"] == "1.91"
     report = run("report", "--usage", "--what-if", "2d")
     assert float(report["total"]["unusedDollars"]) == pytest.approx(550, abs=0.5)
     assert float(report["whatIf"][0]["savedDollars"]) == pytest.approx(1.91 * 24 * 10, abs=0.5)
     assert report["shortestUninterrupted"]["idleTTL"] is None  # nobody has had time to come back
+    assert report["beforeFirstSweep"] == {"hours": 8 * 24, "estimatedDollars": f"{1.91 * 24 * 8:.2f}"}
+    for output in ("text", "html"):
+        shown = cli("report", "--store", directory_store.url, "--usage", "-o", output).stdout
+        assert re.findall(r"(\d+)%(?: of both|\s|</td)", shown)[-1] == "60"
 
 
 def test_a_cluster_with_no_label_is_under_its_projects(run, policy, vertex, idle_for_12_days):

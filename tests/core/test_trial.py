@@ -39,6 +39,10 @@ def test_a_cluster_counts_once_and_bills_until_it_was_last_seen():
     assert run.events == ["wouldReap", "gone"]
 
 
+def test_a_cluster_in_error_has_no_ray_that_could_go_unobserved():
+    assert DryRun().sweep([cluster(state="ERROR")], ray=None) == (1, 0, 0, "0.00")
+
+
 @pytest.mark.parametrize(
     ("fields", "before", "after", "used"),
     [

@@ -117,10 +117,13 @@ def test_no_ttl_is_harmless_by_runs_that_still_go_on():
 
 
 @pytest.mark.parametrize(
-    ("created", "first_line", "late"), [(-100, 0, 0), (-100, 50, 1), (49.5, 50, 0), (20, 50, 1)]
+    ("created", "first_line", "hours"), [(-100, 0, 0), (-100, 9, 9), (8.75, 9, 0), (6, 9, 3)]
 )
-def test_a_cluster_that_billed_before_its_first_line_was_seen_late(created, first_line, late):
-    assert counted(used("idle", first_line, first_line + 1, create_time=at(created))).seen_late == late
+def test_time_before_a_clusters_first_line_is_estimated_apart_and_lowers_the_share(
+    created, first_line, hours
+):
+    total = counted(used("idle", first_line, first_line + 1, create_time=at(created))).total
+    assert (total.spent, total.earlier, total.unused_share) == (2, 2 * hours, 1 / (1 + hours))
 
 
 def test_unknown_time_and_gaps_are_what_could_not_be_seen():

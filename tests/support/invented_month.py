@@ -25,8 +25,8 @@ def put_month(store):
     for team, names in _TEAMS.items():
         for name in names:
             cost = chance.choice(_PRICES)
-            whose = {"project": f"acme-{team}", "labels": {"team": team}}
             stretches = list(_life(chance))
+            whose = {"project": f"acme-{team}", "labels": {"team": team}, "create_time": at(stretches[0][1])}
             for activity, start, end in stretches:
                 midnights = range(24 * (int(start // 24) + 1), math.ceil(end), 24)
                 for edges in pairwise([start, *midnights, end]):

@@ -104,7 +104,14 @@ class Trials:
             "wouldHaveReaped": (len(all_of), len(all_of)),
             "usedAgain": (sum(each.surely_used for _, each in all_of), len(all_of) - len(unused)),
             "unobserved": (
-                sum(cluster.dashboard != "answers" or cluster.started is None for cluster, _ in all_of),
+                sum(
+                    (
+                        cluster.state == "PROVISIONING"
+                        if cluster.started is None
+                        else cluster.dashboard != "answers"
+                    )
+                    for cluster, _ in all_of
+                ),
                 len(all_of) - sum(each.surely_asked for _, each in unused),
             ),
             # Prices are shown to the cent.

@@ -26,7 +26,12 @@ def usage_json(usage: Usage) -> dict[str, Any]:
         amounts = dict(zip(names, map(dollars, amounts_of(spend)), strict=True))
         return {"key": key, **amounts, "unpriced": spend.unpriced}
 
-    return {"rows": [row(*each) for each in ranked_rows(usage)], "total": row(TOTAL, usage.total)}
+    earlier = {
+        "hours": round(usage.earlier_seconds / 3600, 2),
+        "estimatedDollars": dollars(usage.total.earlier),
+    }
+    rows = {"rows": [row(*each) for each in ranked_rows(usage)], "total": row(TOTAL, usage.total)}
+    return rows | ({"beforeFirstSweep": earlier} if usage.earlier_seconds else {})
 
 
 def what_if_json(usage: Usage, typed: Durations) -> dict[str, Any]:
@@ -51,13 +56,22 @@ def what_if_json(usage: Usage, typed: Durations) -> dict[str, Any]:
 
 
 def usage_text(usage: Usage) -> Iterator[str]:
+    has_earlier = bool(usage.total.earlier)
+
     def cells(key: str, spend: Spend) -> list[str]:
-        share = f"{spend.unused / spend.spent:.0%}" if spend.spent else "-"
+        share = "-" if spend.unused_share is None else f"{spend.unused_share:.0%}"
         spent, unused, unknown = map(money, amounts_of(spend))
-        return [key, spent, unknown, unused, share]
+        return [key, *[money(spend.earlier)] * has_earlier, spent, unknown, unused, share]
 
     rows = ranked_rows(usage)
-    heading = [usage.grouping.name.upper(), "SPENT $", "UNKNOWN $", "UNUSED $", "UNUSED"]
+    heading = [
+        usage.grouping.name.upper(),
+        *["EARLIER $"] * has_earlier,
+        "SPENT $",
+        "UNKNOWN $",
+        "UNUSED $",
+        "UNUSED",
+    ]
     table = [heading, *(cells(*row) for row in rows), cells(TOTAL, usage.total)]
     *lines, last = barred_table(table, [*(spend.unused for _, spend in rows), 0])
     yield from ("", "Spent, and how much of it with no work running:", *lines, terminal.bold(last))
@@ -91,10 +105,11 @@ def usage_notes(usage: Usage) -> Iterator[str]:
     """Yield, as plain text, what the figures cannot show."""
     if usage.total.unpriced:
         yield f"The dollars leave out {counted(usage.total.unpriced, 'cluster')} with no known price."
-    if usage.seen_late:
+    if usage.total.earlier:
         yield (
-            f"For {counted(usage.seen_late, 'cluster')}, the time before a policy first looked is left out, "
-            "but for the last unused stretch. So more was spent, and a smaller share of it was unused."
+            f"About ${money(usage.total.earlier)} more was billed in {usage.earlier_seconds / 3600:,.1f} "
+            "cluster-hours before a policy first looked. That activity is not known, so the share unused "
+            "is of both amounts together."
         )
     if not usage.ttls:
         return
@@ -105,8 +120,8 @@ def usage_notes(usage: Usage) -> Iterator[str]:
     if usage.shortest_cut:
         yield (
             f"Deletes cut {counted(usage.cut_short, 'unused run')} short, the shortest after "
-            f"{format_duration(usage.shortest_cut)}: longer durations cannot be judged from them, "
-            "nor whether their owners would have come back."
+            f"{format_duration(usage.shortest_cut)}. Such a run cannot show what a longer TTL would have "
+            "done, or whether its owner would have come back."
         )
 
 

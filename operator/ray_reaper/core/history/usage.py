@@ -25,7 +25,7 @@ MOST_WASTEFUL = 20
 COUNTED = {"idleTTL": (IDLE,), "connectedIdleTTL": (IDLE, CONNECTED)}  # by the policy's field
 _INDEX_OF = {doing: index for index, doing in enumerate(DOINGS)}
 _DAY = 86400
-_LONGEST_START = 2 * 3600  # from its create time until a cluster bills
+_USUAL_START = 30 * 60  # within which a new cluster starts to bill
 FAR_FUTURE = datetime(9000, 1, 1, tzinfo=UTC)
 
 ClusterId = tuple[str, str, str, float]  # project, region, name, and create time or 0
@@ -38,12 +38,18 @@ class Spend:
     spent: float = 0.0
     unused: float = 0.0
     unknown: float = 0.0
+    earlier: float = 0.0  # billed before any policy looked, estimated at the first price. No part of `spent`
     priced: int = 0  # clusters, as is the next. One whose price was known only for a time is in both
     unpriced: int = 0
 
     @property
     def used(self) -> float:
         return max(self.spent - self.unused - self.unknown, 0)
+
+    @property
+    def unused_share(self) -> float | None:
+        """Only unused time is recorded from before a first look, so a share of `spent` would be too high."""
+        return self.unused / (self.spent + self.earlier) if self.spent else None
 
     def add(self, by_doing: Sequence[float]) -> None:
         self.spent += sum(by_doing)
@@ -81,7 +87,7 @@ class Usage:
     what_ifs: list[WhatIf] = field(init=False)  # the shortest first, and one for each field
     seen_seconds: float = 0.0  # of all clusters together, in which the activity is known
     unseen_seconds: float = 0.0  # in which it is unknown, or which a cluster's lines leave out
-    seen_late: int = 0  # clusters whose lines begin after they, and the period, did
+    earlier_seconds: float = 0.0  # in which clusters existed, before their first lines
     cut_short: int = 0  # runs that a delete ended
     shortest_cut: timedelta | None = None  # the length of the shortest of them
     _by_day: dict[float, list[float]] = field(default_factory=lambda: defaultdict(_no_dollars))
@@ -155,7 +161,7 @@ class Usage:
             elif cost:
                 priced[key][doing] += (billed := cost * (end - start) / 3600)
                 self._by_day[start // _DAY][doing] += billed
-        self.seen_late += within[0][0] > max(opens, cluster[3] + _LONGEST_START)
+        self._count_earlier(cluster[3], within, opens)
         self.seen_seconds += seen
         self.unseen_seconds += within[-1][1] - within[0][0] - seen - unbilled
         for key, by_doing in priced.items():
@@ -171,6 +177,13 @@ class Usage:
             (heapq.heappushpop if is_full else heapq.heappush)(
                 self._wasteful, Wasteful(unused, cluster, within)
             )
+
+    def _count_earlier(self, created: float, within: list[Span], opens: float) -> None:
+        start, _, _, _, cost, key = within[0]
+        if created and start > max(opens, created + _USUAL_START):
+            self.earlier_seconds += (seconds := start - max(opens, created))
+            for spend in (self.rows[key], self.total) if cost > 0 else ():
+                spend.earlier += cost * seconds / 3600
 
     def _count_runs(
         self, name: str, timeline: list[Span], was_reaped: bool, opens: float, closes: float

@@ -74,7 +74,8 @@ def after_dry_run(
             added += 1
         else:
             continue
-        observed = watch.observed or isinstance(case.activity, Busy | Idle)
+        # A cluster in ERROR has no Ray, so no use of it can have been missed.
+        observed = watch.observed or isinstance(case.activity, Busy | Idle) or case.cluster.state == "ERROR"
         records[identity] = records[identity]._replace(watch=watch._replace(observed=observed))
 
     entries = (change.entry for change in changes if change.entry)
