@@ -22,6 +22,7 @@ from benchmarks import (
     startup,
     store,
 )
+from benchmarks.month import compare
 from benchmarks.rig.stage import Stage
 from ray_reaper.sandbox.process import SandboxError
 from ray_reaper.sweep.large_fleets import tune_interpreter
@@ -43,6 +44,7 @@ _BENCHMARKS = {
     "store": store.measure,
     "report": report_history.measure,
     "usage": report_usage.measure,
+    "month": compare.measure,
 }
 
 
