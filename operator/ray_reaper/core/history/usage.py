@@ -47,9 +47,13 @@ class Spend:
         return max(self.spent - self.unused - self.unknown, 0)
 
     @property
+    def billed(self) -> float:
+        return self.spent + self.earlier
+
+    @property
     def unused_share(self) -> float | None:
         """Only unused time is recorded from before a first look, so a share of `spent` would be too high."""
-        return self.unused / (self.spent + self.earlier) if self.spent else None
+        return self.unused / self.billed if self.spent else None
 
     def add(self, by_doing: Sequence[float]) -> None:
         self.spent += sum(by_doing)
