@@ -16,7 +16,7 @@ INSTALL := $(UV) pip install --quiet --python $(BIN)/python --no-deps --build-co
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test quick lowest launchers test-google terraform lint format generate image bench soak mutate fuzz lock
+.PHONY: help setup demo test quick lowest launchers test-google terraform pod lint format generate image bench soak mutate fuzz lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -67,6 +67,10 @@ test-google: setup ## Check what we assume of Google, on one small cluster that 
 
 terraform: setup ## Validate and test the Terraform module, with OpenTofu and a mocked Google
 	$(BIN)/pytest tests/terraform $(ARGS)
+
+# -B, so that root leaves no files in the clone.
+pod: setup ## Build the image, and run the chart under a real kubelet (needs root); ARGS="-k upgrade" picks some
+	@$(WITH_MIRROR) $(BIN)/python -B -m tests.pod $(ARGS)
 
 soak: setup ## Run the safety simulation for 100,000 sweeps, then with each planted bug
 	$(BIN)/python -m tests.simulation.soak $(ARGS)

@@ -43,6 +43,7 @@ _TOOLS = {
     "actionlint": _Tool(("actionlint", "1.7.12"), ("1.7",)),
     "tofu": _Tool(("opentofu", "1.11.5"), ("1.11",), ("version",)),
     "buildah": _Tool(("buildah", "1.43.0"), ("1.43",)),
+    "runc": _Tool(("runc", "1.4.1"), ("1.4",)),
     "bwrap": _Tool(("bubblewrap", "0.11.1"), ("0.8", "0.9", "0.10", "0.11")),
 }
 # kubernetes-server depends on this, for the kubelet, which most runs do not need.
