@@ -3,6 +3,7 @@
 import gc
 import itertools
 import os
+import signal
 from contextlib import ExitStack, closing
 
 import pytest
@@ -53,6 +54,12 @@ def _no_real_services(tmp_path_factory):
         patch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(missing))
         patch.setenv("NO_GCE_CHECK", "true")
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _interruptible():
+    """A shell's background job ignores SIGINT, and so would the children that tests send Ctrl-C to."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -48,7 +48,7 @@ def total(cli):
 def test_a_delete_is_in_the_history_when_the_call_returns(way, delete, launches, bucket_store, cli):
     launches.finished(labels={"team": "ads"})
     delete[way]()
-    sent, found = sorted(stored_lines(bucket_store), key=lambda line: "outcome" in line)
+    sent, found = sorted(stored_lines(bucket_store), key=lambda line: bool(line["outcome"]))
     assert (sent["name"], sent.get("outcome")) == ("sf-ray-done", None)
     assert way in found["policy"]
     assert [found[key] for key in ("event", "outcome", "project", "name", "reason")] == [
@@ -102,7 +102,7 @@ def test_the_operator_deletes_while_writes_fail_and_catches_up(
         home.until("orphans", lambda policy: reaped_total(policy) == 1, "the delete")
         wait_for(lambda: "history could not be written" in operator.log, "the warning")
         storage.heal()
-        (found,) = wait_for(lambda: [e for e in stored_lines(bucket_store) if "outcome" in e], "the line")
+        (found,) = wait_for(lambda: [e for e in stored_lines(bucket_store) if e.get("outcome")], "the line")
     assert (found["policy"], found["outcome"], total(cli)["reaped"]) == (f"{home.name}/orphans", "Reaped", 1)
 
 

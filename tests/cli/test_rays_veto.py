@@ -200,7 +200,8 @@ def test_max_age_names_the_work_that_it_ends(cli, policy, vertex, dashboard, dir
     result = cli("reap-clusters", *arguments, "--yes", "-o", "json")
 
     assert (result.exit_code, vertex.names()) == (0, [])
-    (entry,), (started, ended), (line,) = result.json["clusters"], result.audit, stored_lines(directory_store)
+    (entry,), (started, ended) = result.json["clusters"], result.audit
+    (line,) = (line for line in stored_lines(directory_store) if line["outcome"])
     records = [each["message"] for each in (entry, started, ended, line)]
     for said in (" ".join(preview.stdout.split()), *records):
         assert "ends running work" in said and work["submission_id"] in said

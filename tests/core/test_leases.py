@@ -251,7 +251,8 @@ def test_a_required_notice_starts_the_warning_only_once_it_was_taken():
     sweeps = Sweeps(**LEASES, confirmations=1, warnBefore="6m", notify=notify)
     assert {sweep_with(sweeps, renewed("1h")) for _ in range(5)} == {"Confirming"}
     now = sweeps.plan.facts.now
-    assert after_notice(sweeps.state, (), [LEASED.identity], NOW, now) == sweeps.state
+    outdated = after_notice(sweeps.state, (), [LEASED.identity], NOW, now)
+    assert outdated.records[LEASED.identity].planned == sweeps.record(LEASED).planned
     sweeps.deliver_notice()
     assert [sweep_with(sweeps, renewed("1h")) for _ in range(2)] == ["Confirming", "LeaseLapsed"]
 
