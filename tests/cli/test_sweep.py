@@ -353,7 +353,7 @@ def test_run_that_is_stopped_while_deleting_is_finished_by_a_later_one(
         2,
         ["a", "b"],
     )
-    lines = [(line["outcome"], line["labels"]) for line in deletes_in(directory_store) if "outcome" in line]
+    lines = [(line["outcome"], line["labels"]) for line in deletes_in(directory_store) if line["outcome"]]
     assert lines == [("Reaped", {"team": "ads"})] * 2
 
 

@@ -48,7 +48,8 @@ def test_a_mistyped_store_is_one_error_and_nothing_goes(run, vertex, command):
 def test_the_store_may_come_from_the_environment_and_records_the_delete(run, bucket_store, monkeypatch):
     monkeypatch.setenv("RAY_REAPER_STORE", bucket_store.url)
     assert run("reap-clusters", "--yes", store=None).exit_code == 0
-    assert [(line["name"], line["outcome"]) for line in stored_lines(bucket_store)] == [("one", "Reaped")]
+    lines = {(line["name"], line["outcome"]) for line in stored_lines(bucket_store)}
+    assert lines == {("one", None), ("one", "Reaped")}  # when it was sent, and when it was verified
 
 
 @pytest.mark.parametrize("command", DELETERS, ids=lambda command: command[0])

@@ -4,6 +4,7 @@ import itertools
 import json
 import shlex
 import signal
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -11,7 +12,7 @@ from ray_reaper.sandbox.control_plane import ControlPlane
 from ray_reaper.sandbox.vertex import Lingers, VertexServer
 from tests.support.dashboard import job
 from tests.support.history import stored_lines
-from tests.support.launches import Launches
+from tests.support.launches import Launches, ago
 from tests.support.operator_checks import condition, conditions_of, reaped_total, reasons
 from tests.support.operator_cluster import Namespace, install_crd
 from tests.support.operator_process import Operator
@@ -81,6 +82,21 @@ def apply(home, operator, launches):
 
 def swept(policy):
     return policy["status"]["observedGeneration"] == policy["metadata"]["generation"]
+
+
+def test_kubectl_get_shows_what_is_unused_and_what_goes_next(home, vertex, dashboard, apply):
+    began = ago(minutes=50).replace(microsecond=0)
+    for name, created in {"first": began, "with-it": began, "later": ago(minutes=5)}.items():
+        vertex.add(name, region=apply.region, created=created, dashboard=dashboard().url)
+    where = {"project": "acme-ml", "regions": [apply.region], "selector": {"matchAll": True}}
+    home.create(name := apply.name, where | {"idleTTL": "1h", "warnBefore": "30m"})
+    home.until(name, swept, "the plan")
+
+    heading, row = map(str.split, home.kubectl("get", "rrp", name).splitlines())
+
+    shown = dict(zip(heading, row, strict=False))
+    assert [shown[column] for column in ("REAPABLE", "UNUSED/H", "NEXT")] == ["0", "0.77", "2"]
+    assert datetime.fromisoformat(shown["NEXT-AT"]) - began == timedelta(minutes=90)
 
 
 def test_policy_plans_then_reaps_and_verifies(home, operator, vertex, launches, apply):
