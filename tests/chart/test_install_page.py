@@ -27,7 +27,7 @@ def test_chart_accepts_every_example_of_values(render):
 
     embedded = [flux["spec"]["values"], argo["spec"]["source"]["helm"]["valuesObject"]]
     for values in [*embedded, *examples("# values.yaml")]:
-        assert "Deployment/ops/ray-reaper" in render(**values)
+        assert "Deployment/ray-reaper/ray-reaper" in render("ray-reaper", **values)
 
 
 def test_table_of_rights_names_every_resource_that_the_operator_may_use(render):

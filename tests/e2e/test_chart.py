@@ -56,7 +56,8 @@ def install(plane, namespace, *flags, **values):
 
 def apply_policy(plane, namespace, name, **spec):
     policy = {"apiVersion": "rayreaper.dev/v1alpha1", "kind": "RayReapPolicy", "metadata": {"name": name}}
-    plane.kubectl("-n", namespace, "apply", "-f", "-", stdin=json.dumps({**policy, "spec": SPEC | spec}))
+    given = {key: value for key, value in (SPEC | spec).items() if value is not None}  # a null would stall it
+    plane.kubectl("-n", namespace, "apply", "-f", "-", stdin=json.dumps({**policy, "spec": given}))
 
 
 def get(plane, namespace, what):
