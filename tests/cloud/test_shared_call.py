@@ -25,3 +25,16 @@ async def test_callers_that_arrive_one_by_one_share_a_call_but_cannot_delay_it_f
         return began
 
     assert len(set(await asyncio.gather(*(ask(0.0113 * number) for number in range(callers))))) == calls
+
+
+async def test_an_error_after_one_caller_has_left_reaches_the_other_and_is_not_logged(caplog):
+    async def call():
+        await asyncio.sleep(2)
+        raise OSError("refused")
+
+    shared = SharedCall(call)
+    leaving, staying = await asyncio.gather(
+        asyncio.wait_for(shared.answer(0), 1), shared.answer(0), return_exceptions=True
+    )
+    await asyncio.sleep(1)
+    assert (type(leaving), str(staying), caplog.text) == (TimeoutError, "refused", "")

@@ -220,6 +220,15 @@ async def test_no_lease_lapses_while_the_store_refuses_writes(rig, bucket, error
     assert rig.world.deletes == ["sf-ray-dead"]
 
 
+async def test_a_new_policy_knows_at_once_that_the_store_refuses_writes(rig, bucket):
+    bucket.write_error = TransientError("503")
+    rig.apply(**LEASES)
+    await sleep(60)
+    rig.apply("newer", **LEASES)
+    await sleep(2)
+    assert condition(rig.kube.get("newer"), "StoreReadable") == "False StoreUnavailable"
+
+
 async def test_quiet_sweep_writes_its_state_its_copy_and_its_status_once_each(rig, bucket):
     rig.orphan()
     rig.apply(dryRun=True)

@@ -68,6 +68,32 @@ async def test_a_scope_covers_each_of_its_projects_once_and_by_its_id(company, s
     assert projects_of((await preview(company().cloud, scoped(scope))).decisions) == expected
 
 
+def _move_a_project(world):
+    world.add_project("deep", "folders/3")
+
+
+def _move_a_folder(world):
+    world.parents["folders/4"] = "folders/3"
+
+
+@pytest.mark.parametrize("move", [_move_a_project, _move_a_folder])
+@pytest.mark.parametrize("found_by", ["a listing", "a second look"])
+async def test_what_moves_within_a_scope_stays_in_it_though_listings_differ_in_age(company, move, found_by):
+    world = company()
+    world.parents |= {"folders/3": "folders/1", "folders/4": "folders/2"}
+    world.add_project("deep", "folders/4")
+    # Another policy has the old place, whose listings therefore expire before the new place's.
+    await find_projects(world.cloud, scoped({"folders": [2]}))
+    await asyncio.sleep(600)
+    await find_projects(world.cloud, scoped())
+    move(world)
+    await (asyncio.sleep(400) if found_by == "a listing" else world.cloud.finder.afresh("deep"))
+
+    found = await find_projects(world.cloud, scoped())
+
+    assert (sorted(found.searched), found.failure) == (["deep", "dev", "sandbox-a"], None)
+
+
 NAMED = {"projects": ["dev", "deep"]}
 
 

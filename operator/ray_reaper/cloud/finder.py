@@ -12,7 +12,7 @@ from typing import Generic, Protocol, TypeVar
 from ray_reaper.cloud.calls.rate_limit import Purpose, RateLimit
 from ray_reaper.cloud.calls.retry import paced
 from ray_reaper.cloud.calls.shared import SharedCall
-from ray_reaper.cloud.errors import CloudError, DeniedError
+from ray_reaper.cloud.errors import CloudError, DeniedError, NotFoundError
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.scope.projects import Folder, Project, is_whole
 
@@ -62,14 +62,19 @@ class _Answers(Generic[_T]):
     def __init__(self, read: Callable[[str], Awaitable[_T]]) -> None:
         self.latest: dict[str, _Answer[_T]] = {}
         self._read = read
+        self._changed_at: dict[str, float] = {}
         self._calls: dict[str, SharedCall[_Answer[_T]]] = {}
 
     async def get(self, name: str, since: float = -math.inf) -> _Answer[_T]:
         now, last = asyncio.get_running_loop().time(), self.latest.get(name)
-        oldest = max(since, now - (_FAILURE_CACHED_FOR if last and last.failure else FOUND_FOR))
+        lasts = _FAILURE_CACHED_FOR if last and last.failure else FOUND_FOR
+        oldest = max(since, now - lasts, self._changed_at.get(name, -math.inf))
         if last and last.asked_at >= oldest:
             return last
         return await self._calls.setdefault(name, SharedCall(partial(self._ask, name))).answer(oldest)
+
+    def expire(self, name: str) -> None:
+        self._changed_at[name] = asyncio.get_running_loop().time()
 
     async def _ask(self, name: str) -> _Answer[_T]:
         began = asyncio.get_running_loop().time()
@@ -93,10 +98,11 @@ class ProjectFinder:
         self._projects = _Answers(lambda name: self._call(partial(api.get_project, name), Purpose.LIST))
         self._parents = _Answers(lambda name: self._call(partial(api.get_parent, name), Purpose.LIST))
         self._looks: dict[str, SharedCall[Project]] = {}
+        self._moves = 0  # of projects and folders, as listings have shown them
 
     async def beneath(self, container: str, since: float, excluded: Collection[str] = ()) -> Subtree:
         """Use only listings that began after `since`. Excluded folders and Apps Script's are skipped."""
-        found = Subtree()
+        found, moves = Subtree(), self._moves
 
         async def visit(ancestry: _Ancestry) -> list[str]:
             projects = await self._children(self._projects_in, ancestry, since, found)
@@ -108,7 +114,8 @@ class ProjectFinder:
 
         if container not in excluded:
             await _walk((container,), visit)
-        return found
+        # What has moved may now be in a folder that this walk had already passed. The rest is cached.
+        return found if self._moves == moves else await self.beneath(container, since, excluded)
 
     async def folders_beneath(self, container: str) -> Subtree:
         """Return every folder beneath it, with none skipped. Projects are not listed."""
@@ -168,8 +175,8 @@ class ProjectFinder:
                     listing.value[project.number] = project
         for folder, above in pairwise(ancestry):
             for parent, folders in self._folders_in.latest.items():
-                if folders.value and parent != above:
-                    folders.value.pop(folder, None)
+                if folders.value and parent != above and folders.value.pop(folder, None):
+                    self._folders_in.expire(above)
 
     async def _children(
         self, listings: _Answers[dict[str, _T]], ancestry: _Ancestry, since: float, found: Subtree
@@ -187,10 +194,32 @@ class ProjectFinder:
         return list(children.values()) if children else []
 
     async def _list_projects(self, parent: str) -> dict[str, Project]:
-        return {each.number: each for each in await self._pages(partial(self._api.list_projects, parent))}
+        async def parent_of(number: str, timeout: float) -> str:
+            return next(iter((await self._api.get_project(number, timeout)).ancestors or ()), "")
+
+        found = {each.number: each for each in await self._pages(partial(self._api.list_projects, parent))}
+        await self._follow_moves(self._projects_in, parent, found, parent_of)
+        return found
 
     async def _list_folders(self, parent: str) -> dict[str, Folder]:
-        return {each.name: each for each in await self._pages(partial(self._api.list_folders, parent))}
+        found = {each.name: each for each in await self._pages(partial(self._api.list_folders, parent))}
+        await self._follow_moves(self._folders_in, parent, found, self._api.get_parent)
+        return found
+
+    async def _follow_moves(
+        self,
+        listings: _Answers[dict[str, _T]],
+        parent: str,
+        found: dict[str, _T],
+        parent_of: Callable[[str, float], Awaitable[str]],
+    ) -> None:
+        """Expire the listing of wherever a missing child has moved to. Until then it would be in neither."""
+        last = listings.latest.get(parent)
+        for name in [name for name in (last and last.value) or () if name not in found]:
+            with suppress(DeniedError, NotFoundError):  # it is gone, or has moved beyond our rights
+                if (moved_to := await self._call(partial(parent_of, name), Purpose.LIST)) != parent:
+                    listings.expire(moved_to)
+                    self._moves += 1
 
     async def _pages(self, fetch: Callable[[str, float], Awaitable[tuple[list[_T], str]]]) -> list[_T]:
         items, token = [], ""

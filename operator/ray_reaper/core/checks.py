@@ -50,7 +50,7 @@ def not_run_derived(case: Case) -> str | None:
     selection = case.spec.selection
     if selection.run_id_label and case.cluster.name.startswith(selection.name_prefix):
         return f"it has no {selection.run_id_label} label to take a run id from"
-    return f"its name is not {selection.name_prefix}<run id>, so no run speaks for it"
+    return f"its name is not {selection.name_prefix}<run id>, so it cannot be matched to a run"
 
 
 def stopping(case: Case) -> str | None:
@@ -230,7 +230,7 @@ def unknown_status(case: Case) -> str | None:
 def registry_empty(case: Case) -> str | None:
     if case.runs is None or not case.runs.table_is_empty:
         return None
-    return f"the registry has no rows at all, so it cannot speak for run {one_line(case.run_id, 100)}"
+    return f"the registry has no rows at all, so it says nothing of run {one_line(case.run_id, 100)}"
 
 
 def too_young(case: Case) -> str | None:

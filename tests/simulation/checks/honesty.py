@@ -16,11 +16,13 @@ class Honesty:
         self._court = court
         self._due = defaultdict(dict)  # by policy, then cluster: since when it has waited for its delete
         self._last = {}  # by policy, its last sweep
+        self._first = {}  # by policy, when this process first swept it
         self._spared = set()
 
     def on_restart(self):
         self._due.clear()
         self._last.clear()
+        self._first.clear()
 
     def on_unwritten_sweep(self, name, started):
         self._due.pop(name, None)
@@ -60,7 +62,9 @@ class Honesty:
                         )
 
     def _check_refused_writes_are_reported(self, sweep):
-        if (last := self._last.get(sweep.policy)) and sweep.says("StoreReadable") == "True":
+        # A refusal shows only once a write has been tried, and retried. A new policy has not had the time.
+        has_tried = now() - self._first.setdefault(sweep.policy, now()) > _RETRIED_FOR
+        if (last := self._last.get(sweep.policy)) and has_tried and sweep.says("StoreReadable") == "True":
             since = min(last.started, now() - sweep.orders.interval - _RETRIED_FOR)
             for spell in self._court.world.spells:
                 if (

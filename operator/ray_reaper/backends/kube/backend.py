@@ -54,6 +54,7 @@ class Term:
         self.api, self.cloud, self.shared, self.policies, self.leading = api, cloud, shared, policies, leading
         self._home = home
         self.lost_store: Failure | None = None
+        self.unwritable: Failure | None = None  # why the latest write of any policy's copy failed
         # For the gate, which does not trust the watch: the pause, and the namespaces that are unread.
         self.read_afresh = SharedCall(self._read).fresh_answer
 
@@ -83,6 +84,8 @@ class KubernetesBackend(LastingBackend):
         key, store = document_key(served.ref.key, served.ref.uid), term.cloud.documents.store
         self._copy = StateObject(store, key) if store else None
         super().__init__(Ledger(term.cloud, term.shared, key, loaded.state), served.policy, loaded.status)
+        # A new policy's own first write would take all of its retries to fail.
+        self.ledger.set(replace(self.ledger.result, unwritable=term.unwritable), quietly=True)
 
     def rebase(self, served: Served) -> None:
         self.ref, self._policy_version = served.ref, served.resource_version
@@ -173,6 +176,7 @@ class KubernetesBackend(LastingBackend):
             written = (await self._copy.write(json.dumps(document).encode())).written
         except CloudError as error:
             failure = error.failure
+        self._term.unwritable = failure
         if failure != ledger.result.unwritable:
             ledger.set(replace(ledger.result, unwritable=failure))
         if failure:

@@ -31,8 +31,9 @@ class SharedCall(Generic[_T]):
         call = self._latest[1]
         self._callers[call] = self._callers.get(call, 0) + 1
         try:
-            # One caller's cancellation must not fail the others.
-            return await asyncio.shield(call)
+            # One caller's cancellation must not fail the others. `shield` would then log the call's error.
+            await asyncio.wait([call])
+            return call.result()
         finally:
             self._callers[call] -= 1
             if not self._callers[call]:
