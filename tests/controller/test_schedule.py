@@ -37,6 +37,18 @@ async def test_interval_runs_from_start_to_start(rig):
     assert rig.status["nextSweepTime"] == "2026-12-25T09:03:00Z"
 
 
+async def test_sweeps_resume_within_an_interval_once_the_state_can_be_written_again(rig):
+    rig.kube.fail("put_state", code=403)
+    rig.apply(interval="30s")
+    await sleep(3000)
+    failed = len(sweeps(rig))
+    while len(sweeps(rig)) == failed:  # until the longest back-off has just begun
+        await sleep(1)
+    rig.kube.heal()
+    await sleep(45)
+    assert len(sweeps(rig)) > failed + 1
+
+
 async def test_edit_is_swept_at_once(rig):
     rig.apply()
     await sleep(2)

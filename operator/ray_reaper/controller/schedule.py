@@ -139,7 +139,7 @@ class Scheduler:
             self._back_off = pauses(*_BACK_OFF)
             return next_due
         retry_at = loop.time() + next(self._back_off)
-        self._retry_plan_at = retry_at if ledger.result.plan else math.inf
+        self._retry_plan_at = min(retry_at, next_due) if ledger.result.plan else math.inf
         return max(next_due, retry_at)
 
     async def _woken(self, by: float) -> None:
