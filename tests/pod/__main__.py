@@ -12,7 +12,15 @@ from ray_reaper.sandbox.cache import cache_dir, cached
 from ray_reaper.sandbox.process import SandboxError
 from ray_reaper.sandbox.tools import fetch_tools, tool
 from tests.pod import host
-from tests.pod.isolation import ROOT, STOP_SIGNALS, SYSTEM_PATH, give_to_inner_root, run_offline, run_online
+from tests.pod.isolation import (
+    ROOT,
+    STOP_SIGNALS,
+    SYSTEM_PATH,
+    give_to_inner_root,
+    remove_leftovers,
+    run_offline,
+    run_online,
+)
 
 _TOOLS = (
     "buildah",
@@ -39,6 +47,10 @@ def main(arguments):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             sys.exit("another make pod is running: wait for it to end")
+        try:
+            remove_leftovers()
+        except (SandboxError, OSError) as error:
+            sys.exit(f"make pod cannot start: {error}")
         before = host.snapshot()
         try:
             status = _build_and_test(arguments)

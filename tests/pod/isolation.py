@@ -25,6 +25,7 @@ STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 _ID_MAP = f"0 {HOST_IDS[0]} {len(HOST_IDS)}"
 _MARK = "RAY_REAPER_ISOLATED"
+_SCRATCH = "pod-scratch"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/sys")
 _PRIVATE = ("/run", "/tmp", "/var/lib", "/var/log", "/var/tmp")
 # The shell stays as process 1, and reaps orphans. Whoever is left when it ends is killed by the kernel.
@@ -81,7 +82,7 @@ def _run(command, env, readable, writable):
             # A second Ctrl-C waits for the end of the clean-up.
             signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
             if process.returncode is None:
-                print("\nCleaning up", file=sys.stderr)
+                print("\nCleaning up, which can take a minute or two", file=sys.stderr)
             try:
                 stack.close()
             finally:
@@ -109,10 +110,15 @@ def give_to_inner_root(folder):
     os.chown(folder, HOST_IDS[0], HOST_IDS[0])
 
 
+def remove_leftovers():
+    """SIGKILL ends every process of a run, but leaves its files and its cgroup."""
+    _remove_cgroup(own_cgroup() / CGROUP)  # The kernel refuses if it is in use.
+    shutil.rmtree(cache_dir() / _SCRATCH, ignore_errors=True)
+
+
 @contextmanager
 def _scratch():
-    folder = cache_dir() / "pod-scratch"
-    shutil.rmtree(folder, ignore_errors=True)  # left by a run that was killed
+    folder = cache_dir() / _SCRATCH
     folder.mkdir(mode=0o700)
     try:
         yield folder
@@ -139,8 +145,6 @@ def _user_namespace():
 @contextmanager
 def _cgroup():
     folder = own_cgroup() / CGROUP
-    if folder.exists():  # left by a run that was killed. The kernel refuses if it is in use.
-        _remove_cgroup(folder)
     folder.mkdir()
     try:
         for name in (".", "cgroup.procs", "cgroup.threads", "cgroup.subtree_control"):
