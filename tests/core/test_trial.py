@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from ray_reaper.api.status import Outcome
 from ray_reaper.core.cluster import Pool
+from ray_reaper.core.decision import Result
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.state import transitions
@@ -37,6 +39,14 @@ def test_a_cluster_counts_once_and_bills_until_it_was_last_seen():
     assert run.sweep([], unread_regions={"us-central1": Failure("503")}) == (1, 0, 0, "2.00")
     assert [run.sweep(), run.sweep([]), run.sweep([])] == [(1, 0, 0, "6.00")] * 3
     assert run.events == ["wouldReap", "gone"]
+
+
+def test_an_earlier_delete_that_ends_during_the_trial_leaves_its_figures_alone():
+    run = DryRun()
+    assert [run.sweep(), run.sweep()][-1] == (1, 0, 1, "2.00")
+    (decision,), gone = run.plan.decisions, Result(Outcome.REAPED, "verified gone", NOW)
+    run.state = transitions.after_delete(run.state, decision.cluster.identity, decision.entry(), gone)
+    assert run.sweep([]) == (1, 0, 1, "2.00")
 
 
 def test_a_cluster_in_error_has_no_ray_that_could_go_unobserved():

@@ -23,6 +23,7 @@ from ray_reaper.core.state.document import (
 )
 from ray_reaper.core.state.record import Due, Planned, Record, StillBilling, cluster_of, latest, merged
 from ray_reaper.core.state.stretches import with_departed
+from ray_reaper.core.state.trial import with_past
 
 _MOST_CONFIRMATIONS = 100
 _MOST_RECENT = 20
@@ -210,9 +211,11 @@ def after_second_look(record: Record, planned: Ruling, fresh: Ruling) -> Record:
 def after_delete(state: PolicyState, identity: Identity, entry: Entry, result: Result) -> PolicyState:
     """One step both counts a delete and ends its record, so that no successor counts it again."""
     records = dict(state.records)
-    if result.is_gone:
-        state = with_departed(state, [(identity, records.pop(identity))] if identity in records else [])
-    elif (record := records.get(identity)) and result.outcome is Outcome.STILL_BILLING:
+    if (record := records.get(identity)) and result.is_gone:
+        state = with_departed(state, [(identity, records.pop(identity))])
+        # A delete from before a dry run can end during it, and must not take the cluster out of its figures.
+        state = replace(state, trial=state.trial and with_past(state.trial, [record]))
+    elif record and result.outcome is Outcome.STILL_BILLING:
         records[identity] = record._replace(billing=StillBilling(result.detail, result.ended_at), due=None)
     elif record and record.due:
         records[identity] = record._replace(due=record.due._replace(obstacle=result.detail))

@@ -28,7 +28,7 @@ def under_spec(state: PolicyState, spec: PolicySpec, now: datetime) -> PolicySta
     if digest == (trial.digest if trial else ""):
         return state
     if trial and not digest:
-        trial = replace(_with_past(trial, state.records.values()), digest="")
+        trial = replace(with_past(trial, state.records.values()), digest="")
     else:
         trial = TrialTotals(now, digest)
     return replace(
@@ -46,7 +46,7 @@ def after_dry_run(
     """Return the state, the lines for the history, and the news. `last` has the records before this sweep."""
     assert state.trial is not None
     ended = (record for identity, record in last.records.items() if identity not in state.records)
-    trial, records = _with_past(state.trial, ended), dict(state.records)
+    trial, records = with_past(state.trial, ended), dict(state.records)
     lines, changes, added, uncounted = list(_gone_lines(last, gone, trial, now)), [], 0, 0
 
     def note(event: HistoryEvent, decision: Decision, reason: Reason, message: str) -> None:
@@ -93,7 +93,7 @@ def trial_of(state: PolicyState) -> Trial | None:
     """Return the trial's figures, as a status shows them."""
     if state.trial is None:
         return None
-    totals = _with_past(state.trial, state.records.values())
+    totals = with_past(state.trial, state.records.values())
     return Trial(
         since=format_time(totals.since),
         would_have_reaped=totals.would_have_reaped,
@@ -117,7 +117,7 @@ def mark_of(state: PolicyState, now: datetime) -> TrialMark:
     return TrialMark(now, billed)
 
 
-def _with_past(trial: TrialTotals, records: Iterable[Record]) -> TrialTotals:
+def with_past(trial: TrialTotals, records: Iterable[Record]) -> TrialTotals:
     """Return the totals with these records' share added, as when they are no longer watched."""
     watched = [(record.watch, record.hourly_cost) for record in records if record.watch]
     unused = [(watch, cost) for watch, cost in watched if not watch.used_again]
