@@ -42,8 +42,10 @@ async def test_sweeps_resume_within_an_interval_once_the_state_can_be_written_ag
     rig.apply(interval="30s")
     await sleep(3000)
     failed = len(sweeps(rig))
-    while len(sweeps(rig)) == failed:  # until the longest back-off has just begun
+    for _ in range(400):
         await sleep(1)
+        if len(sweeps(rig)) > failed:
+            break  # the longest back-off has just begun
     rig.kube.heal()
     await sleep(45)
     assert len(sweeps(rig)) > failed + 1
