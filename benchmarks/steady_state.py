@@ -50,6 +50,10 @@ class _Google:
         await self._receive()
         return [Folder(name) for name in self._children(parent) if "/" in name], ""
 
+    async def get_parent(self, folder: str, timeout: float) -> str:
+        await self._receive()
+        return self._parents[folder]
+
     def _children(self, parent: str) -> list[str]:
         return [name for name, above in self._parents.items() if above == parent]
 

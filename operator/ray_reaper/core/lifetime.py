@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from fnmatch import fnmatchcase
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from ray_reaper.api.override import Match, Override
@@ -17,6 +19,10 @@ from ray_reaper.core.cost.prices import built_in_prices
 
 IDLE_LABEL = "ray-reaper-idle-ttl"
 MAX_AGE_LABEL = "ray-reaper-max-age"
+
+_FIELDS = ("idleTTL", "connectedIdleTTL", "maxAge", "warnBefore")
+_durations_of = attrgetter("idle_ttl", "connected_idle_ttl", "max_age", "warn_before")
+_Durations = tuple[timedelta | None, ...]
 
 
 class Span(NamedTuple):
@@ -88,18 +94,25 @@ def _conditions(match: Match, cluster: RayCluster, spec: PolicySpec) -> Iterator
 
 
 def _under(override: Override | None, spec: PolicySpec) -> Lifetime:
-    def span(field: str, attribute: str) -> Span:
-        if override and (length := getattr(override, attribute)) is not None:
-            return Span(length, field, f"override {override.name}")
-        return Span(NEVER if (length := getattr(spec, attribute)) is None else length, field)
+    if override is None:
+        return _lifetime("policy", (None,) * len(_FIELDS), _durations_of(spec))
+    return _lifetime(override.name, _durations_of(override), _durations_of(spec))
 
-    idle = span("idleTTL", "idle_ttl")
+
+@lru_cache(maxsize=1024)
+def _lifetime(source: str, overriding: _Durations, inherited: _Durations) -> Lifetime:
+    def span(field: str, own: timedelta | None, policys: timedelta | None) -> Span:
+        if own is not None:
+            return Span(own, field, f"override {source}")
+        return Span(NEVER if policys is None else policys, field)
+
+    idle, connected, max_age, warn_before = map(span, _FIELDS, overriding, inherited)
     return Lifetime(
-        source=override.name if override else "policy",
-        idle=idle if spec.idle_ttl or idle.origin else None,
-        connected=max(span("connectedIdleTTL", "connected_idle_ttl"), idle, key=lambda each: each.length),
-        max_age=span("maxAge", "max_age"),
-        warn_before=span("warnBefore", "warn_before"),
+        source=source,
+        idle=idle if inherited[0] or idle.origin else None,
+        connected=max(connected, idle, key=lambda each: each.length),
+        max_age=max_age,
+        warn_before=warn_before,
     )
 
 

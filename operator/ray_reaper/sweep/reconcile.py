@@ -9,7 +9,7 @@ from typing import Any
 
 from ray_reaper.api.status import Mode
 from ray_reaper.core.cost.prices import built_in_prices
-from ray_reaper.core.evidence.case import open_cases
+from ray_reaper.core.evidence.case import Case, open_cases
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.plan import Plan, PlanContext, make_plan
@@ -62,11 +62,12 @@ async def _observe(order: Order, backend: Backend) -> Facts:
     # Clusters before runs: the other way round, a run launched in between would seem to have no header.
     facts = backend.after_listing(await ledger.inventory.list_clusters(ledger.cloud, spec, found))
     # One source after another, because each answer can settle a cluster and save asking the next.
+    cases, opened_on = list[Case](), None
     for source in sources_for_plan(spec, ledger, backend.remembers):
-        cases = open_cases(spec, facts, backend.holds())
-        facts = await gather_evidence(
-            [source], await off_the_loop(len(facts.resources), partial(list, cases)), facts
-        )
+        if facts != opened_on:  # a source that had nothing to add leaves the cases as they are
+            opened_on, opening = facts, open_cases(spec, facts, backend.holds())
+            cases = await off_the_loop(len(facts.resources), partial(list, opening))
+        facts = await gather_evidence([source], cases, facts)
     return facts
 
 

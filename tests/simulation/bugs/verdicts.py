@@ -79,7 +79,7 @@ def a_job_that_never_launched_keeps_its_cluster():
 def max_ttl_runs_from_the_headers_end():
     def runs_of(real, *given):
         runs = real(*given)
-        return replace(runs, ended_at=runs.headers[0].ended_at) if runs.headers else runs
+        return runs._replace(ended_at=runs.headers[0].ended_at) if runs.headers else runs
 
     return wrapped(case, "runs_of", runs_of)
 

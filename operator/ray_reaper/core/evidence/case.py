@@ -30,7 +30,7 @@ from ray_reaper.core.state.record import Record, Seen, latest, merged, observed
 _ROW_AFTER_LAST_RENEWAL = timedelta(minutes=2)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would make it several times slower to build
 class Case:
     cluster: RayCluster
     spec: PolicySpec
@@ -143,7 +143,8 @@ def open_cases(
     for cluster in (each for each in selected if each.state == "RUNNING"):
         running[cluster.project, cluster.name].append(cluster)
 
-    state, now, every_hold = state or PolicyState(), facts.now, (own_holds(spec), holds, facts.peers.holds)
+    state, now = state or PolicyState(), facts.now
+    every_hold = [each for each in (own_holds(spec), holds, facts.peers.holds) if each]
     store = facts.store if isinstance(facts.store, StoreEvidence) else None
     rows = facts.registry if isinstance(facts.registry, RegistryRows) else None
     for cluster in selected:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import compress
+from typing import NamedTuple
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.registry import Registry
@@ -15,13 +17,14 @@ from ray_reaper.core.cluster import RayCluster
 CLOCK_SLACK = timedelta(minutes=1)
 # Names are cut at 63 characters and then lose their trailing dashes.
 _SHORTEST_CUT_NAME = 60
-# What a cluster's name cannot hold of a run id. The registry's query uses the same pattern.
-UNSPELLABLE = "[^a-z0-9-]"
+_SPELLABLE = "a-z0-9-"  # in a cluster's name
+UNSPELLABLE = f"[^{_SPELLABLE}]"  # the registry's query folds with this too
+_UNSPELLABLE = re.compile(UNSPELLABLE)
 
 
 def fold(run_id: str) -> str:
     """Return the run id as a cluster's name spells it: "demand-a1" for "Demand_A1"."""
-    return re.sub(UNSPELLABLE, "-", run_id.lower())
+    return _UNSPELLABLE.sub("-", run_id.lower())
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,17 +60,17 @@ class RegistryRows:
         every_row = [*self.headers, *self.jobs]
         ids = [row.run_id for row in every_row]
         # Most registries have no id that folding changes, and one test of them all is far quicker.
-        if fold(joined := "".join(ids)) != joined:
+        if not re.fullmatch(f"[{_SPELLABLE}]*", "".join(ids)):
             ids = list(map(fold, ids))
-        for row, folded in zip(every_row, ids, strict=True):
-            for length in lengths.get(folded[:shortest], ()):
+        near = [folded[:shortest] in lengths for folded in ids]
+        for row, folded in zip(compress(every_row, near), compress(ids, near), strict=True):
+            for length in lengths[folded[:shortest]]:
                 if length <= len(folded) and (rows := found.get(folded[:length])) is not None:
                     rows.append(row)
         return {run_id: found[fold(run_id)] for run_id in self.asked}
 
 
-@dataclass(frozen=True, slots=True)
-class Runs:
+class Runs(NamedTuple):
     """What the registry says of one cluster."""
 
     headers: tuple[Row, ...]

@@ -5,6 +5,7 @@ These are stored. A new field goes at the end of its tuple, with a default, so t
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from operator import gt
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AwareDatetime, Field
@@ -151,8 +152,8 @@ def observed(
 ) -> Seen:
     """Return what is known after this look at the cluster. `signs` are signs of life from other sources."""
     sizes = tuple(pool.size for pool in cluster.pools)
-    grew = any(size > earlier for size, earlier in zip(sizes, last.pool_sizes, strict=False))
-    seen, moments = last._replace(listed_at=now, pool_sizes=sizes), [*signs]
+    grew = any(map(gt, sizes, last.pool_sizes))
+    seen, moments = last, [*signs]
     # Each answer gets the time that keeps the cluster longest: busy the latest, and idle the earliest.
     if isinstance(activity, Connected):
         is_told = activity.last_task_end_known or last.task_count is not None
@@ -167,12 +168,12 @@ def observed(
         session_end = last.listed_at if last.activity == "connected" else None
         moments += [activity.last_end, activity.future_end, session_end]
 
-    future = latest(last.future_sign, *(moment for moment in moments if moment and moment > now))
-    past = (moment for moment in moments if moment and moment <= now)
+    future = latest(last.future_sign, *[moment for moment in moments if moment and moment > now])
+    past = [moment for moment in moments if moment and moment <= now]
     # Work that was seen is taken to go on until Ray says otherwise, since it may end without a trace.
     alive = seen.activity == "busy" or grew or cluster.state == "REBOOTING" or future != last.future_sign
     last_used = now if alive else latest(last.last_used and min(last.last_used, now), *past)
-    return seen._replace(last_used=last_used, future_sign=future)
+    return Seen(now, sizes, seen.activity, seen.answered_at, last_used, future, seen.task_count)
 
 
 def _ran_untimed(last: Seen, answer: Connected) -> bool:
