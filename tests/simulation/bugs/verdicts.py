@@ -45,7 +45,7 @@ def idle_time_moves_back_when_a_jobs_record_is_deleted():
 
 @bug("not idle for long enough", episode="a_new_row_lands_beside_an_idle_cluster")
 def a_new_row_is_no_sign_of_life():
-    return wrapped(case, "runs_of", lambda real, *given: replace(real(*given), signs=()))
+    return wrapped(case, "runs_of", lambda real, *given: real(*given)._replace(signs=()))
 
 
 @bug("in use", episode="a_name_cannot_spell_its_run")
