@@ -191,6 +191,9 @@ class World:
     async def get_project(self, name: str, timeout: float) -> Project:
         return next(project for project in self._projects.values() if name in (project.id, project.number))
 
+    async def get_parent(self, folder: str, timeout: float) -> str:
+        raise NotFoundError("the company has no folders")
+
     def _find(self, cluster: RayCluster) -> Life:
         if cluster.name not in self._listed:
             raise NotFoundError("404")
