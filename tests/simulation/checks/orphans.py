@@ -124,7 +124,10 @@ def _is_due_by_the_registry(world, orders, cluster, moment, rows, idle, watched)
 
 def _is_superseded(world, orders, cluster, moment):
     keys = ((cluster.project, region, cluster.name) for region in orders.regions)
+    # A sweep knows the successor's state only as it was when the sweep listed it.
     return cluster.state == "ERROR" and any(
-        other.state == "RUNNING" and other.created > cluster.created and other.started < moment - SLACK
+        other.state == "RUNNING"
+        and other.created > cluster.created
+        and max(other.started, other.steady_since) < moment - SLACK
         for other in filter(None, map(world.clusters.get, keys))
     )
