@@ -119,7 +119,9 @@ def _is_due_by_the_registry(world, orders, cluster, moment, rows, idle, watched)
     heard = idle or not (orders.idle_ttl and cluster.state == "RUNNING")
     # With no header to go by, it may be a launch that writes its header once the cluster is up.
     up_for = moment - (cluster.started or cluster.created) - SLACK if cluster.state != "PROVISIONING" else 0
-    return bool(world.records[cluster.project]) and quiet > 0 and up_for > orders.min_age and heard
+    # A query cannot see a row that lands after it has begun.
+    in_use = any(row.landed < moment for rows in world.records[cluster.project].values() for row in rows)
+    return in_use and quiet > 0 and up_for > orders.min_age and heard
 
 
 def _is_superseded(world, orders, cluster, moment):

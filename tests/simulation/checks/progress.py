@@ -39,6 +39,9 @@ class Progress:
     def on_sweep(self, sweep):
         name, started, orders = sweep.policy, sweep.started, sweep.orders
         last, self._last_sweep[name] = self._last_sweep.get(name, 0), started
+        if orders.scope:
+            unfound = (each for each in self._court.world.clusters.values() if each not in sweep.entries)
+            self._missed |= {(name, cluster): now() for cluster in unfound}
         if started < self._weather.calm_since or sweep.status["mode"] != "Enforce":
             self._waits.pop(name, None)
             return
@@ -49,7 +52,7 @@ class Progress:
             self._court.tally["checked: an orphan's progress"] += 1
             findable = max(cluster.created, cluster.site.standing.since, self._weather.calm_since)
             if cluster in sweep.entries:
-                # If it was busy when its location was last listed, its idle time starts only now.
+                # Work whose end Ray does not date counts from the sweep that first finds the cluster.
                 own = orders.for_cluster(cluster)
                 ttl = own.connected_ttl if cluster.notebook else own.idle_ttl
                 if (missed := self._missed.get((name, cluster))) and started < missed + (ttl or 0) + SLACK:
@@ -58,8 +61,6 @@ class Progress:
                 self._check_wait(sweep, cluster, wait)
             elif not orders.scope or started > findable + _LONGEST_SEARCH + orders.interval:
                 self._fail("overlooked", f"{cluster} is in no plan of {name}")
-            else:
-                self._missed[name, cluster] = now()
 
     def on_delete_started(self, name, cluster):
         self._tried[cluster] = now()
