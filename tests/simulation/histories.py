@@ -1,10 +1,12 @@
-"""Histories from seeds: chance chooses what happens next, and how long until the next thing does."""
+"""Random histories: a seed chooses each step, and the pause after it."""
 
 import random
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import NamedTuple
 
+from tests.simulation import limits
 from tests.simulation.simulation import BrokenInvariantError, Simulation
 from tests.simulation.steps import episodes, faults, fleet
 from tests.simulation.steps.choices import ORDERS, PAUSES, SCOPES, STEPS, draw, with_scope
@@ -12,6 +14,7 @@ from tests.simulation.world.orders import Orders
 from tests.simulation.world.projects import ALLOWANCES, HOME, TEAM_LAB, TEAM_ML, TEAM_RESEARCH, id_of
 
 _STEPS_IN_A_HISTORY = 30
+_CRAMPED_EVERY = 8  # seeds
 _SETTINGS = {
     "namespaces": ((HOME,), (HOME,), (HOME, TEAM_ML, TEAM_LAB), (HOME, TEAM_ML, TEAM_RESEARCH)),
     "has_store": (False, True, True),
@@ -38,6 +41,7 @@ class History:
     registry_takes: float
     orders: Orders  # of the first policy
     steps: tuple[Step, ...]
+    is_cramped: bool = False
 
     @classmethod
     def of(cls, seed):
@@ -57,7 +61,8 @@ class History:
             *dice.sample(kinds, dice.randint(len(kinds) // 4, len(kinds))),
         ]
         rest = [chosen(dice.choice(kinds), dice.choice(PAUSES)) for _ in range(_STEPS_IN_A_HISTORY)]
-        return cls(seed, **setting, steps=(chosen(faults.lie_in_wait, 0), *opening, *rest))
+        steps = chosen(faults.lie_in_wait, 0), *opening, *rest
+        return cls(seed, **setting, steps=steps, is_cramped=seed % _CRAMPED_EVERY == _CRAMPED_EVERY - 1)
 
     @classmethod
     def of_episode(cls, name):
@@ -68,11 +73,17 @@ class History:
     def __str__(self):
         stored = "a store" if self.has_store else "no store"
         setting = f"seed {self.seed}: {self.namespaces}, {stored}, a query takes {self.registry_takes}s"
+        setting += ", with tiny limits" if self.is_cramped else ""
         return "\n  ".join([setting, _briefly(self.orders), *map(str, self.steps)])
 
     def play(self, tally=None):
         """Raise BrokenInvariantError if a guarantee breaks."""
-        with Simulation(self.seed, tally, self.namespaces, self.has_store) as sim:
+        only = limits.STILL_HOLD if self.is_cramped else ()
+        with (
+            limits.shrunk(self.seed) if self.is_cramped else nullcontext(),
+            Simulation(self.seed, tally, self.namespaces, self.has_store, only=only) as sim,
+        ):
+            sim.tally["simulated: histories with tiny limits"] += self.is_cramped
             sim.tally["simulated: histories"] += 1
             sim.weather.latency["registry"] = self.registry_takes
             sim.do(sim.apply, f"{HOME}/first", self.orders)

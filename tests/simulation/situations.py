@@ -16,7 +16,7 @@ BY_LEASE = Orders(registry=False, leases=True)
 
 
 def up(sim, project=ML, **traits):
-    """Return a RUNNING cluster that no launcher and no row speaks for."""
+    """Return a RUNNING cluster that has no launcher, and no row in the registry."""
     cluster = sim.do(
         sim.world.create, project, REGIONS[0], f"sf-ray-by-hand-{next(sim.numbers):04}", **traits
     )
@@ -38,7 +38,7 @@ def finished(sim, **habits):
 
 
 def sweep_by(sim, way_in, orders):
-    """Give that way in its chance: one call, or five minutes of sweeps. The library takes no orders."""
+    """Run that way in: one call, or five minutes of sweeps. The library ignores `orders`."""
     if way_in == "the operator":
         sim.do(sim.apply, POLICY, orders)
         sim.wait(300)

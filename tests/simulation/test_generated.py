@@ -25,6 +25,7 @@ MUST_OCCUR = (
     "reached: a living holder whose writes are refused",
     "reached: a late end, as Reaped",
     "checked: a trial",
+    "simulated: histories with tiny limits",
     "sweep: runs that overlap",
     "checked: an orphan's progress",
 )

@@ -1,4 +1,4 @@
-"""Histories that chance seldom finds, under the same invariants."""
+"""Written histories that random ones seldom reach, under the same invariants."""
 
 import math
 from collections import Counter
@@ -19,7 +19,7 @@ from tests.simulation.world.weather import Trouble
 RUN, POLICY, OTHER = RUN_IDS[0], f"{HOME}/first", f"{HOME}/other"
 KILLED = Habits(killed_after=100)
 TWO_JOBS = {"steps": (100, 100), "gap": 200}
-RESTS = {"steps": (10, 10), "gap": 680}  # its Ray is idle, so only its rows speak for it
+RESTS = {"steps": (10, 10), "gap": 680}  # its Ray is idle, so only its rows keep it
 
 
 @pytest.fixture

@@ -75,7 +75,7 @@ async def _call_the_store(sim, call):
 
 
 def without_threads(sim):
-    """Make each blocking call on the virtual clock, and those to the store through the weather."""
+    """Run each blocking call on the virtual clock, and add the weather's faults to those of the store."""
 
     async def at_once(call):
         return call()

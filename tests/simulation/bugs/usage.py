@@ -38,7 +38,7 @@ def an_open_notebook_counts_as_work():
     return wrapped(stretches, "word_for", lambda real, activity: real(activity).replace("connected", "busy"))
 
 
-# Each with the seed to try first. Later seeds serve too, since any change to the product moves the dice.
+# Each with the seed to try first. Later ones are tried too, as a change to the product alters histories.
 USAGE_BUGS = {
     plant.__name__.replace("_", " "): (plant, seed)
     for plant, seed in (

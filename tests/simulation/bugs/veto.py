@@ -1,4 +1,4 @@
-"""Bugs that the check of harm has to catch, whatever the checks that know the rules make of them."""
+"""Bugs in Ray's veto. checks/harm.py must catch each by itself, without the checks that know the rules."""
 
 from dataclasses import replace
 from unittest.mock import patch

@@ -10,7 +10,7 @@ def check_entitled(court, delete):
     else:
         _check_policy(court, delete)
     cluster, errand = delete.cluster, delete.process.errand
-    # Whoever adds --force vouches for a cluster that names no owner, or no run.
+    # --force may delete a cluster that names no owner, or no run.
     unproven = cluster.labels == {"app": "scale-forecasting"} or not cluster.name.startswith("sf-ray-")
     vouched = "--force" in delete.flags and delete.orders.registry and unproven
     if (cluster.stranger and not vouched) or (

@@ -1,4 +1,4 @@
-"""What every check can see: the truth, and what each policy has shown of itself."""
+"""What every check can read: the true world, and what each policy's statuses and logs have said."""
 
 import math
 from collections import Counter, defaultdict
@@ -11,9 +11,10 @@ from tests.simulation.world.orders import Orders
 from tests.simulation.world.truth import Cluster, World
 from tests.simulation.world.weather import Weather
 
-GATE_GAP = 10.0  # the longest from the last look at the cluster, the policies and the pause, to the delete
-EVIDENCE_GAP = 45.0  # and from any other answer on which the delete rests
-FOUND_FOR = 16 * 60  # what Resource Manager answered, or failed to, may stand for so long
+# How old, in seconds, what the product has read may be when its delete leaves.
+GATE_GAP = 10.0  # the cluster, the policies and the pause
+EVIDENCE_GAP = 45.0  # Ray, the registry and the store
+FOUND_FOR = 16 * 60  # Resource Manager's answers and failures, which are cached
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,7 @@ class Account:
     allowances: list = field(default_factory=list)
     agreed: dict = field(default_factory=lambda: defaultdict(list))  # by cluster, sweeps in a row
     known_work: set = field(default_factory=set)  # that its status has shown
-    last_life: dict = field(
-        default_factory=dict
-    )  # by cluster, the latest sign of life that it must have seen
+    last_life: dict = field(default_factory=dict)  # by cluster, the latest sign of life that it saw
     store_was_away: float = -math.inf  # when its status last said so
     accepted: set = field(default_factory=set)
     stopping: set = field(default_factory=set)  # after a delete that was accepted, and timed out
@@ -59,7 +58,7 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Delete:
-    """A delete as it leaves. Its last check has to have seen whatever was so at `gated` and `checked`."""
+    """A delete as it leaves. The product must know of all that happened before `gated` and `checked`."""
 
     process: Process
     line: dict  # of the audit log

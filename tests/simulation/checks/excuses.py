@@ -33,7 +33,7 @@ def it_began_after_the_last_look(deletion, harm):
 
 
 def ray_never_showed_the_work(deletion, harm):
-    """A dashboard that is down looks like one that is dead, and Ray has no other window.
+    """A dashboard that is down looks like one that is dead, and Ray can be seen in no other way.
 
     Asking again can tell them apart, so the caller must have asked as often as its owner told it to,
     unless it was turned away for good. Nor may anybody whose records it can read have seen the work.
@@ -160,7 +160,7 @@ def _could_show(deletion, look, use):
 
 
 def _is_on_record(deletion, look):
-    """Return whether what was seen then can have come down to the caller.
+    """Return whether the caller can have learnt of what was seen then.
 
     A command may have no right to write, and so leaves no record. A sweeper's record needs a place that both
     can reach, and a moment without a crash or an outage. It is lost if it is damaged, or its policy deleted.
@@ -174,7 +174,7 @@ def _is_on_record(deletion, look):
         (witness.desk is caller.desk or (witness.has_store and _knows_of_the_store(deletion)))
         and saved <= now()
         and deletion.world.spells.none_between(_OF_SAVING, look.at - _SAVING, saved)
-        # A listing does not say which policy it was for, so each that it may have been for has to do.
+        # A listing does not name its policy, so every policy that may have made it must have kept the record.
         and bool(policies)
         and all(
             selects and witness.desk.has_kept_records(name, look.at) for name, selects in policies.items()

@@ -11,7 +11,7 @@ from tests.simulation.clock import now
 
 
 class Panel:
-    """Those of one desk's policies: the operator's, or the ones in a file that cron sweeps."""
+    """The checks for one set of policies: the operator's, or those in a file that cron sweeps."""
 
     def __init__(self, court):
         self._court = court
@@ -30,7 +30,7 @@ class Panel:
             check.on_restart()
 
     def on_amnesia(self, name):
-        """Excuse a policy whose stored state is lost from all that only that state could tell it."""
+        """The policy's stored state is lost, so stop expecting it to know what only that state held."""
         self.on_restart()
         self.referee.forget(name)
         self._trials.forget(name)

@@ -1,4 +1,4 @@
-"""The other half: once faults stop, every orphan goes, or the plan names the limit that holds it."""
+"""Progress: once faults stop, every orphan goes, or the plan names the limit that holds it."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field

@@ -74,7 +74,7 @@ class Referee:
 
     def on_unwritten_sweep(self, name, started):
         account = self._accounts[name]
-        account.dry_run = False  # it may have been the one at which the counts started again
+        account.dry_run = False  # confirmations may have restarted at this very sweep
         for cluster in self._world.clusters.values():
             account.agreed[cluster].append(Span(started, now()))
 
@@ -166,7 +166,7 @@ class Referee:
             fail("wrong cluster", f"a delete meant for {delete.cluster} was sent to {target}")
 
     def _spend(self, name, generation, cluster):
-        """Charge the delete to the earliest plan that can bear it, and return when that was written."""
+        """Count the delete against the earliest plan with budget left, and return when that was written."""
         plans = [a for a in self._accounts[name].allowances if a.generation == generation]
         plans = [plan for plan in plans if cluster in plan.clusters]
         if not plans:
@@ -211,7 +211,7 @@ class Referee:
                 len(sweeps) >= orders.confirmations and now() - sweeps[0].started >= orders.warn_before
             )
             proven = reason in ("RunFinished", "LeaseReleased") and has_proof(self._world, orders, cluster)
-            # Silence that may pass leaves no proof.
+            # If its dashboard hangs, even a proven end needs confirmations.
             proven = proven and not (
                 cluster.is_up and cluster.dashboard == "hangs" and cluster.started < sweep.started
             )

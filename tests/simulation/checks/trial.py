@@ -1,4 +1,4 @@
-"""A dry run's trial: each figure lies between what surely was so, and what may have been."""
+"""A dry run's trial: each figure lies between the least and the most that the truth allows."""
 
 import math
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ class Watched:
     price: float = 0.0  # the highest that was shown
     last_price: float = 0.0
     surely_billed: float = 0.0
-    seen_running: float | None = None  # when the last plan was written, if it was RUNNING in that
+    seen_running: float | None = None  # when the last plan was written, if that showed it RUNNING
     surely_asked: bool = False
     surely_used: bool = False
 
@@ -29,14 +29,14 @@ class Trial:
     since: str
     watched: dict = field(default_factory=dict)
     last_sweep: object = None
-    is_exact: bool = True  # no plan of it has gone unseen
+    is_exact: bool = True  # this check has seen every one of its plans
 
 
 class Trials:
     def __init__(self, court):
         self._court = court
         self._trials = {}  # by policy
-        self._unseen = set()  # the policies that may have made a plan since their last that was written
+        self._unseen = set()  # the policies that may have made a plan which was never written
 
     def on_restart(self):
         self._unseen.update(self._court.desk.policies)
@@ -69,7 +69,7 @@ class Trials:
         calm = sweep.started > self._court.weather.calm_since
         for cluster, entry in sweep.entries.items():
             if "outcome" in entry and cluster not in trial.watched:
-                # A failed delete stays in view, with its verdict of then if it cannot be listed now.
+                # The entry of a failed delete may be an old one, if the cluster cannot be listed now.
                 trial.is_exact = False
             elif cluster not in trial.watched and (
                 entry["verdict"] == "Reap" or entry["reason"] == "OverBudget"
@@ -83,8 +83,10 @@ class Trials:
             watched.price = max(watched.price, price)
             if running and watched.seen_running is not None:
                 watched.surely_billed += lower * max(sweep.started - watched.seen_running, 0) / 3600
-            if calm and running and cluster.dashboard == "answers" and cluster.steady_since < sweep.started:
-                watched.surely_asked |= cluster.is_up
+            # A cluster that is deleted in the middle of a sweep may have no Ray left when it is asked.
+            answers = running and cluster.is_up and cluster.dashboard == "answers"
+            if calm and answers and cluster.steady_since < sweep.started:
+                watched.surely_asked = True
                 watched.surely_used |= watched.latest < sweep.started and any(
                     work.began < sweep.started for work in cluster.running_work
                 )

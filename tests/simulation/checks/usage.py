@@ -15,7 +15,7 @@ _MACHINE_PER_HOUR = 0.2279988 + 100 * 0.000279452  # an n1-standard-4 and its di
 _BY_CLUSTER = Grouping.parse("cluster")
 # A sweep reads the store before it asks Ray, so a slow store puts two answers over an interval apart.
 _LONGEST_WAIT_FOR_THE_STORE = 30
-_ROUNDING = 2  # seconds: lines have whole ones, and so have our readings
+_ROUNDING = 2  # seconds, since both the lines and our readings are rounded to whole ones
 
 
 class Reading(NamedTuple):
@@ -41,7 +41,7 @@ class Meter:
             await asyncio.sleep(1)
 
     def note_break(self, seconds):
-        """Nobody can place a change in time that nobody watched, so it is added to the interval."""
+        """A change cannot be dated while no sweep runs, so that time is added to the error allowed."""
         self._breaks.append((now(), now() + seconds))
 
     def check(self, interval):

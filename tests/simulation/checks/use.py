@@ -3,6 +3,8 @@
 from tests.simulation.clock import now
 from tests.simulation.world.truth import TERMINAL
 
+_OF_THE_STORE = ("store", "store writes")
+
 
 def check_unused(court, delete):
     cluster, orders, errand = delete.cluster, delete.orders, delete.process.errand
@@ -62,7 +64,9 @@ def _check_lease(court, delete):
     if not delete.process.has_store or (lease.is_held and lease.held_since <= delete.checked):
         court.fail("leased", f"{delete}, whose lease was renewed at {lease.written:.0f}s for {lease.ttl}s")
     elif lease.has_holder and delete.line["reason"] == "LeaseLapsed":
-        if now() < delete.account.store_was_away + lease.ttl:
+        # A holder that wrote nothing for a whole ttl in which the store was well looks like one that died.
+        was_hindered = not court.world.spells.none_between(_OF_THE_STORE, lease.written, lease.ended)
+        if was_hindered and now() < delete.account.store_was_away + lease.ttl:
             court.fail("leased", f"{delete}, whose holder has had no ttl in which to renew since the outage")
         court.tally["assumed: a holder that could not renew for a whole ttl"] += 1
 

@@ -1,4 +1,4 @@
-"""What chance chooses from. A choice is a tuple of values, or a function of the dice."""
+"""The values that a random history draws from. A choice is a tuple, or a function of a `Random`."""
 
 import math
 from dataclasses import replace
@@ -34,10 +34,10 @@ def several(choice, fewest, most):
 
 EITHER = (False, True)
 PAUSES = (0, 3, 45, 130, 320, 700)
-PICKS = range(60)  # a place in any short list
+PICKS = range(60)  # an index, which `picked` wraps round
 PROJECTS = (ML, ML, ML, ML, LAB, DEV)
 GLOBS = ("sf-ray-*", "*", "sf-ray-s*", "none")
-LASTS = (400, 400, 1200, 1200, math.inf)  # of a hold. Whatever else would happen, it stops
+LASTS = (400, 400, 1200, 1200, math.inf)  # of a hold: mostly short, since it stops deletes
 SCOPES = built(
     Scope,
     names=((SCIENCE,), (ORGANIZATION,), (RESEARCH,), (ML, RESEARCH), (NUMBERS[ML], LAB)),

@@ -1,6 +1,6 @@
-"""Things that take so many conditions that chance would seldom bring them about.
+"""Scripted situations that need too many conditions for random steps to reach them often.
 
-Each has a policy of its own for as long as it lasts, and meets whatever else its history has set going.
+Each has a policy of its own while it lasts, and runs amid whatever else is going on in its history.
 """
 
 from contextlib import contextmanager

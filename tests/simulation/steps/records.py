@@ -1,4 +1,4 @@
-"""Signs of life, and deletes, that only a cluster's record can tell of."""
+"""Signs of life, and deletes, that are known only from a cluster's record."""
 
 from tests.simulation.steps.episodes import episode, launch, policy
 from tests.simulation.world.launchers import Habits

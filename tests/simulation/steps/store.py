@@ -7,13 +7,13 @@ from tests.simulation.steps.choices import PAUSES, PICKS, picked, step
 from tests.simulation.steps.episodes import episode, launch, policy
 from tests.simulation.world.launchers import Habits
 
-_IDLER = Habits(lease_ttl=300, steps=(10, 10), gap=1200)  # its Ray is idle, and only its lease speaks for it
+_IDLER = Habits(lease_ttl=300, steps=(10, 10), gap=1200)  # its Ray is idle, and only its lease keeps it
 _BY_LEASE = {"registry": False, "leases": True}
 
 
 @step(pick=PICKS, seconds=(0, 400, 400, 3000))
 def keep(sim, pick, seconds):
-    """A keep for no time is a release."""
+    """A keep of zero seconds ends the one before it."""
     if cluster := picked(sim.world.clusters.values(), pick):
         sim.do(sim.world.keep, cluster, seconds)
 

@@ -1,4 +1,4 @@
-"""Clusters for which only Ray speaks."""
+"""Clusters whose use only Ray can show."""
 
 from tests.simulation import commands
 from tests.simulation.steps.episodes import KILLED, episode, launch, policy

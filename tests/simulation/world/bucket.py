@@ -8,7 +8,7 @@ from tests.simulation.world.objects import DAMAGED
 
 
 class Bucket:
-    """A call takes no time here. Delays, and faults that are not of writes alone, come with its thread."""
+    """Calls return at once. wiring.py adds the delays, and the faults that affect reads too."""
 
     url = "/nonexistent/store"
 

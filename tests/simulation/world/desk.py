@@ -103,7 +103,7 @@ class Desk:
         own = orders.holds_in(namespace) if orders.is_allowed_in(namespace) else frozenset()
         if orders.is_valid_in(namespace) or name not in self.acknowledged:
             return own
-        # A generation that no status speaks of may never have been read.
+        # The operator may never have read a generation that no status has named.
         since = [each for _, each in self.generations[name][self.acknowledged[name] - 1 : generation]]
         valid = [each.holds_in(namespace) for each in since if each.is_valid_in(namespace)]
         return own | (frozenset.intersection(*valid) if valid else frozenset())

@@ -1,4 +1,4 @@
-"""The API server through the weather."""
+"""The API server, with the faults that weather.py injects."""
 
 import asyncio
 from contextvars import copy_context

@@ -1,4 +1,4 @@
-"""What lies in the store. Launchers and owners write it in the forms that docs/store.md gives."""
+"""The store's objects. Launchers and owners write it in the forms that docs/store.md gives."""
 
 import itertools
 import json

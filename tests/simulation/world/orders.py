@@ -127,7 +127,7 @@ class Orders:
         return frozenset(Hold(scope, *hold) for hold in self.holds)
 
     def reaches(self, cluster, since, until=math.inf):
-        """Return whether it does, for each way that the cluster's project has stood since that moment."""
+        """Return whether it selects the cluster, for each state of its project since that moment."""
         if self.mistyped or cluster.region not in self.regions:
             return [False]
         return self.scope_or_project.has(cluster.site, since, until)
@@ -179,7 +179,7 @@ class Orders:
 
 
 def secret_of(project):
-    """Return the reason that each hold in a project gives, which is no other project's business."""
+    """Return the reason that a project's holds give. No other project's plan may show it."""
     return f"a secret of {id_of(project)}"
 
 

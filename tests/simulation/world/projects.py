@@ -83,7 +83,7 @@ class Scope(NamedTuple):
         return site.id in self.names or NUMBERS[site.id] in self.names
 
     def has(self, site, since, until=math.inf):
-        """Return whether the project is in it, for each way that the project has stood since that moment."""
+        """Return whether the project is in it, for each state that it has had since that moment."""
         if any(fnmatchcase(site.id, each) or each == NUMBERS[site.id] for each in self.exclude):
             return [False]
         if self.is_named(site) or not self.searches:

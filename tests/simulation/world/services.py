@@ -1,4 +1,4 @@
-"""The product's adapters, over the world as it looks through the weather."""
+"""Stand-ins for the product's clients. They read the true world, with the faults that weather.py injects."""
 
 from ray_reaper.cloud.errors import ApiDisabledError, CloudError, DeniedError, NotFoundError, UnansweredError
 from ray_reaper.core.cluster import Pool, RayCluster
@@ -34,7 +34,7 @@ class Vertex(_Service):
         listed = []
 
         def page():
-            # Pages of other resources come first. One on each stands for them all.
+            # Pages of other resources come first. Each holds a single resource, to be quick.
             if (filled := token.count("+")) < self._world.other_pages.get(location, 0):
                 other = Cluster(site, region, f"other-{filled}", 0, {}, "RUNNING", is_ray=False)
                 return [_described(other, project)], f"{token}+"

@@ -1,4 +1,4 @@
-"""When something was wrong, or was being changed."""
+"""Periods in which a service was failing, or something was being changed."""
 
 from dataclasses import dataclass
 
