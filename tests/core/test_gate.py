@@ -198,3 +198,23 @@ def test_a_ruling_that_keeps_is_never_a_reason_to_delete():
 def test_nothing_that_the_gate_is_given_has_a_default():
     given = [*fields(Snapshot), *fields(Authority)]
     assert given and all(each.default is each.default_factory is MISSING for each in given)
+
+
+@pytest.mark.parametrize("change", [{"forbidden": "it is paused"}, {"ages": (46, 0)}])
+def test_another_obstacle_does_not_hide_what_the_second_look_found(change):
+    busy = decide(rows=[finished()], ray=BUSY).ruling
+    assert ask(fresh=busy, **change).why.startswith(f"{ask(**change).why}; a second look found Busy: ")
+    assert "found" not in ask(**change).why
+
+
+@pytest.mark.parametrize(
+    ("planned_ray", "fresh_ray", "fresh_end", "unread"),
+    [
+        (Silent("403", lasting=True), Silent("503"), "1h", "ray"),
+        (Silent("403", lasting=True), Silent("403", lasting=True), None, ""),
+    ],
+)
+def test_proof_that_is_lost_blames_ray_only_if_it_may_yet_answer(planned_ray, fresh_ray, fresh_end, unread):
+    planned = decide(rows=[finished()], ray=planned_ray).ruling
+    fresh = decide(rows=[finished(ended=fresh_end)], ray=fresh_ray).ruling
+    assert why_not_delete(Snapshot(Intent.SWEEP, ENTITLED, planned, fresh, None, 0, 0)).unread == unread

@@ -74,12 +74,10 @@ class Refusal:
 def why_not_delete(snapshot: Snapshot) -> Refusal | None:
     """Return why the cluster must stay, or None if its delete may be sent at once."""
     intent, planned, fresh = snapshot.intent, snapshot.planned, snapshot.fresh
-    if why := snapshot.store_pause or _no_authority(snapshot.authority, fresh):
-        return Refusal(why, "")
-    if snapshot.oldest_answer_age > ANY_ANSWER_FRESH_FOR or snapshot.cluster_age > CLUSTER_FRESH_FOR:
-        return Refusal("the answers of its second look were too old by the time that all had come", "vertex")
-    if refusal := _out_of_scope(fresh.case):
-        return refusal
+    if refusal := _whatever_the_verdict(snapshot):
+        # A changed verdict also ends the cluster's wait for its delete, so the message must not hide it.
+        also = "" if fresh.reason is planned.reason else f"; {_found(fresh)}"
+        return Refusal(refusal.why + also, refusal.unread)
     if why := _untouchable(intent, fresh):
         return Refusal(why, fresh.rule.unread)
     if why := ray_objection(intent, fresh.case.activity):
@@ -94,6 +92,18 @@ def why_not_delete(snapshot: Snapshot) -> Refusal | None:
     if not windows.is_open(fresh.case.spec.windows, fresh.case.now):
         return Refusal("the window closed", "")
     return None
+
+
+def _whatever_the_verdict(snapshot: Snapshot) -> Refusal | None:
+    if why := snapshot.store_pause or _no_authority(snapshot.authority, snapshot.fresh):
+        return Refusal(why, "")
+    if snapshot.oldest_answer_age > ANY_ANSWER_FRESH_FOR or snapshot.cluster_age > CLUSTER_FRESH_FOR:
+        return Refusal("the answers of its second look were too old by the time that all had come", "vertex")
+    return _out_of_scope(snapshot.fresh.case)
+
+
+def _found(fresh: Ruling) -> str:
+    return f"a second look found {fresh.reason}: {fresh.message}"
 
 
 def _no_authority(authority: Authority, fresh: Ruling) -> str | None:
@@ -142,7 +152,7 @@ def ray_objection(intent: Intent, activity: Activity | None) -> str | None:
 
 def _disagreement(planned: Ruling, fresh: Ruling) -> Refusal | None:
     if not fresh.reap or fresh.reason is not planned.reason:
-        return Refusal(f"a second look found {fresh.reason}: {fresh.message}", unread_source(fresh))
+        return Refusal(_found(fresh), unread_source(fresh))
     # One missed answer is not enough. A command needs two, and the operator its confirmations.
     was_idle, unproven = isinstance(planned.case.activity, Idle), fresh.inferred and not planned.inferred
     fell_silent = isinstance(fresh.case.activity, Failure) and (
