@@ -20,41 +20,49 @@ from tools.mutants import Mutant, mutants_of
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = ROOT / "operator" / "ray_reaper"
-_GATE, _RULES, _LIMITS = "core/test_gate.py", "core/test_rules.py", "core/test_limits.py"
-_LEASES, _EVIDENCE, _HOLDS = "core/test_leases.py", "core/test_evidence.py", "core/test_holds.py"
-_DELETE, _SCOPE, _REACH = "sweep/test_delete.py", "sweep/test_scope.py", "core/test_scope.py"
-_SENTENCES, _STATE, _PLAN = "core/test_sentences.py", "core/test_state.py", "core/test_plan.py"
-_PLACES, _SECOND_LOOK = "sweep/test_places.py", "sweep/test_second_look.py"
-_TRIAL, _VETO = "core/test_trial.py", "core/test_rays_veto.py"
-_OFF_THE_LOOP = "sweep/test_planning_off_the_loop.py"
-_VERDICTS = (_RULES, _LEASES, _EVIDENCE, _SENTENCES, _VETO)
-_OVER_SWEEPS = (_STATE, _LEASES, _EVIDENCE, _LIMITS, _PLAN)
+
+_CORE = tuple(
+    f"core/test_{name}.py"
+    for name in (
+        *("rules", "gate", "leases", "evidence", "rays_veto", "lifetimes", "holds", "scope", "sentences"),
+        *("state", "limits", "plan", "trial", "explain"),
+    )
+)
+_DELETE, _SECOND_LOOK, _SCOPE = "sweep/test_delete.py", "sweep/test_second_look.py", "sweep/test_scope.py"
+_PLACES, _OFF_THE_LOOP = "sweep/test_places.py", "sweep/test_planning_off_the_loop.py"
+_RESTARTS, _OWNERS = "controller/test_restarts.py", "controller/test_owners.py"
 # Each module with the tests that should notice. The rest of core/ words, prices or reports a verdict.
 TESTS = {
-    "core/gate": (_GATE, _LEASES, _EVIDENCE, _VETO, _DELETE),
-    "sweep/delete": (_DELETE, _SECOND_LOOK, _LEASES),
-    "core/checks": (*_VERDICTS, _STATE),
-    "core/evidence/lease": (_LEASES,),
-    "core/holds": (_HOLDS, *_VERDICTS),
-    "core/scope/reach": (_REACH, _HOLDS, _GATE),
-    "core/evidence/runs": (_RULES, _EVIDENCE, _SENTENCES),
-    "core/evidence/case": (*_VERDICTS, _STATE, _HOLDS),
-    "core/lifetime": ("core/test_lifetimes.py",),
-    "core/limits": (*_OVER_SWEEPS, _SENTENCES),
-    "core/plan": (*_OVER_SWEEPS, _RULES, _HOLDS),
-    "core/state/codec": (_STATE,),
-    "core/state/document": (*_OVER_SWEEPS, _TRIAL),
-    "core/state/record": (*_OVER_SWEEPS, _VETO),
-    "core/state/transitions": (*_OVER_SWEEPS, _DELETE, _SECOND_LOOK),
-    "core/state/trial": (_TRIAL,),
-    "core/rules": (*_VERDICTS, _GATE),
-    "core/cluster": (_RULES, _REACH, _DELETE),
-    "core/decision": (_LIMITS,),
+    "core/gate": (*_CORE, _DELETE),
+    "sweep/delete": (_DELETE, _SECOND_LOOK, "core/test_leases.py"),
+    "core/checks": _CORE,
+    "core/evidence/lease": _CORE,
+    "core/holds": _CORE,
+    "core/scope/reach": (*_CORE, _SCOPE, _PLACES),
+    "core/evidence/runs": _CORE,
+    "core/evidence/case": _CORE,
+    "core/lifetime": _CORE,
+    "core/limits": _CORE,
+    "core/plan": (*_CORE, _OWNERS),
+    "core/state/codec": ("core/test_state_codec.py",),
+    "core/state/document": (*_CORE, _OWNERS),
+    "core/state/record": _CORE,
+    "core/state/transitions": (*_CORE, _SECOND_LOOK, _OWNERS),
+    "core/state/trial": _CORE,
+    "core/rules": _CORE,
+    "core/cluster": _CORE,
+    "core/decision": _CORE,
     "core/windows": ("core/test_windows.py",),
     "core/admission/grants": ("core/test_admission.py",),
-    "sweep/reconcile": (_DELETE, _OFF_THE_LOOP),
-    "sweep/follow_up": (_DELETE, "controller/test_restarts.py"),
-    "sweep/gather": (_DELETE, _LEASES, _SCOPE, _PLACES, "sweep/test_gather.py"),
+    "sweep/reconcile": (
+        _DELETE,
+        _OFF_THE_LOOP,
+        _OWNERS,
+        "controller/test_store.py",
+        "controller/test_trial.py",
+    ),
+    "sweep/follow_up": (_DELETE, _RESTARTS),
+    "sweep/gather": (_DELETE, _SECOND_LOOK, _PLACES, "sweep/test_gather.py", "core/test_leases.py"),
     "sweep/places": (_PLACES, _SCOPE),
     "sweep/large_fleets": (_OFF_THE_LOOP,),
 }

@@ -20,6 +20,7 @@ from ray_reaper.core.state.codec import decode_state, encode_state
 from ray_reaper.core.state.document import PolicyState, rules_digest
 from ray_reaper.core.state.record import Seen, merged
 from ray_reaper.library.settings import LibrarySpec
+from tests.support.leased import LEASED, released, stored
 from tests.support.scene import (
     LABELS,
     NO_REGISTRY,
@@ -33,6 +34,8 @@ from tests.support.scene import (
     policy,
     raw_spec,
 )
+from tests.support.sweeps import Sweeps
+from tests.support.wording import Naming
 
 H100 = Pool("a3-highgpu-8g", 1, "NVIDIA_H100_80GB", 8)
 UNPRICED = Pool("z9-odd", 1)
@@ -352,3 +355,89 @@ def test_the_new_fields_leave_a_trials_digest_as_it_was_in_0_2_0():
     assert (
         rules_digest(policy(**NO_REGISTRY, idleTTL="4h", maxAge="7d", warnBefore="1h")) == "042ec7858172a417"
     )
+
+
+@pytest.mark.parametrize(
+    ("match", "subject", "idle"),
+    [
+        ({"minHourlyCost": 2}, notebook(), "10m"),
+        ({"minHourlyCost": 2.01}, notebook(), "1h"),
+        ({"accelerators": ["*H100*"]}, notebook(pools=(H100, Pool("a9", 1, "ACCELERATOR_99", 1))), "10m"),
+        ({"projects": [99]}, notebook(project="1234"), "1h"),
+        ({"projects": ["ml-*", "acme-*"]}, notebook(), "10m"),
+    ],
+    ids=["to the cent", "a cent short", "one known type", "another number", "any glob"],
+)
+def test_a_condition_that_can_be_told_leaves_no_doubt(match, subject, idle):
+    def source(ttl):
+        overrides = [{"name": "o", "match": match, "idleTTL": ttl}]
+        return lengths(subject, overrides=overrides, prices={"n1-standard-4": 1.996, "pd-ssd": 0}).split()[0]
+
+    assert {source("10m"), source("9h")} == {"o" if idle == "10m" else "policy"}
+
+
+def test_in_doubt_an_idle_ttl_that_nothing_sets_stays_unset():
+    overrides = [{"name": "o", "match": {"minHourlyCost": 20}, "maxAge": "1d"}]
+    found = lengths(notebook(pools=(UNPRICED,)), overrides=overrides, idleTTL=None, connectedIdleTTL=None)
+    assert found.split()[1] == "unset"
+
+
+@pytest.mark.parametrize(
+    ("value", "said"),
+    [
+        ("29m", f"maxAge 30m (label {MAX_AGE_LABEL}, raised to minAge)"),
+        ("30m", f"maxAge 30m (label {MAX_AGE_LABEL})"),
+        ("1h", f"maxAge 1h (label {MAX_AGE_LABEL})"),
+        ("14d", "maxAge 14d"),
+    ],
+)
+def test_a_max_age_says_where_it_came_from(value, said):
+    assert str(lifetime_of(notebook({MAX_AGE_LABEL: value}), spec_of(maxAge="14d")).max_age) == said
+
+
+def test_a_good_label_that_is_longer_than_the_policys_ttl_is_not_called_invalid():
+    assert (
+        decide(notebook({IDLE_LABEL: "1d"}), spec=spec_of(), ray=Idle(ago("2h"))).reason is Reason.WITHIN_TTL
+    )
+
+
+NO_TTLS = {"idleTTL": None, "connectedIdleTTL": None, "maxAge": "14d"}
+NEVER_CONNECTED = {"overrides": [{"name": "o", "match": {"projects": ["*"]}, "connectedIdleTTL": "never"}]}
+
+
+@pytest.mark.parametrize(
+    ("subject", "fields", "ray", "message"),
+    [
+        (notebook(state="UPDATING"), {}, connected("4h"), Naming("for 4h", without=["under"])),
+        (notebook(), NO_TTLS, connected(), Naming("setting idleTTL and connectedIdleTTL")),
+        (notebook(), NEVER_CONNECTED, connected(), Naming("override o", without=["setting"])),
+        (notebook(), {}, Idle(ago("2h")), Naming("Ray has been idle for 2h", without=["notebook"])),
+        (notebook(), {"connectedIdleTTL": "1h"}, Idle(ago("2h")), Naming("idle", without=["notebook"])),
+        (notebook(), {"idleTTL": "never", "maxAge": "9d"}, Idle(), Naming("never, so only maxAge 9d")),
+        (notebook(state="UPDATING"), {}, Idle(ago("1h")), Naming("UPDATING", without=["under"])),
+        (notebook(state="PROVISIONING"), {}, None, Naming("PROVISIONING", without=["maxAge"])),
+        (notebook({"ray-reaper-keep": "true"}), {}, None, Naming("for good", without=[IDLE_LABEL])),
+    ],
+)
+def test_the_sentence_says_what_holds_and_no_more(subject, fields, ray, message):
+    assert decide(subject, spec=spec_of(**fields), ray=ray).message == message
+
+
+def test_max_ttl_after_a_lease_outweighs_an_open_notebooks_ttl():
+    def reason(**fields):
+        spec = spec_of(leases=True, connectedIdleTTL="1h", **fields)
+        return decide(LEASED, spec=spec, ray=connected("90m"), store=stored(released("1m"))).reason
+
+    assert (reason(), reason(maxTTL="1h")) == (Reason.CONNECTED_IDLE, Reason.BUSY)
+
+
+def test_a_session_that_ray_forgot_is_taken_to_be_open_until_the_last_sweep_that_could_not_list_it():
+    sweeps = Sweeps(**NO_REGISTRY, idleTTL="1h")
+    sweeps.sweep(ray=connected(), later="0")
+    sweeps.sweep([], unread_regions={"us-central1": SILENCE}, later="2h")
+    assert sweeps.sweep(ray=Idle()) == [Reason.WITHIN_TTL]
+
+
+def test_sessions_whose_tasks_have_no_times_are_all_named():
+    ray = Connected(("one session", "another"), task_count=3)
+    assert decide(notebook(), spec=spec_of(), ray=ray).message == Naming("one session", "another")

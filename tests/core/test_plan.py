@@ -86,3 +86,8 @@ def test_a_delete_stays_due_until_a_rule_the_mode_or_a_limit_stops_it(edit, fact
     sweeps.edit(**edit)
     sweeps.sweep(**{"rows": [finished()]} | facts)
     assert sweeps.record().due == (Due(NOW) if still_due else None)
+
+
+def test_a_plan_keeps_unselected_clusters_only_to_count_them_against_a_quota():
+    stranger, spec = cluster(name="theirs", labels={}), policy(quota={"us-central1": {"cpus": 100}})
+    assert plan_of([A, stranger], spec=spec, context=FORGETFUL).facts.resources == [A, stranger]

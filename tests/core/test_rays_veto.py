@@ -4,7 +4,7 @@ import pytest
 
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent, Unclear
 from tests.support.leased import LEASED, LEASES, released, renewed, stored
-from tests.support.scene import LABELS, NO_REGISTRY, cluster, decide, finished, header, plan_of, policy
+from tests.support.scene import LABELS, NO_REGISTRY, ago, cluster, decide, finished, header, plan_of, policy
 from tests.support.wording import Naming
 
 BUSY, UNCLEAR = Busy(("job train is RUNNING",)), Unclear("it was cut off")
@@ -71,3 +71,23 @@ def test_max_age_says_what_it_ends(ray, message):
 def test_max_age_says_that_the_launcher_is_still_running():
     decision = decide(LEASED, spec=policy(**LEASES, maxAge="1h"), store=stored(renewed("1m")), ray=Idle())
     assert decision.message == Naming("maxAge", "launcher", "abc")
+
+
+def test_max_age_does_not_say_so_of_a_lease_that_has_ended():
+    decision = decide(
+        LEASED, spec=policy(**NO_REGISTRY, maxAge="1h"), store=stored(renewed("1h")), ray=Idle()
+    )
+    assert decision.message == Naming("maxAge", without=["launcher"])
+
+
+@pytest.mark.parametrize(
+    ("subject", "fields", "reason"),
+    [
+        (cluster(), NO_REGISTRY | {"maxAge": "1d"}, "WithinTTL"),
+        (cluster(start_time=ago("1m")), {}, "TooYoung"),
+    ],
+)
+def test_an_unclear_answer_is_not_the_reason_if_nothing_would_have_reaped_the_cluster(
+    subject, fields, reason
+):
+    assert decide(subject, [OTHER], spec=policy(**fields), ray=UNCLEAR).reason == reason

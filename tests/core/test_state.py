@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from ray_reaper.api.status import Mode
+from ray_reaper.api.status import Mode, Reason
 from ray_reaper.core.cluster import Location, Pool
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent
 from ray_reaper.core.evidence.facts import Coverage, Peers
@@ -13,8 +13,8 @@ from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.holds import Origin
 from ray_reaper.core.plan import PlanContext
 from ray_reaper.core.state import transitions
-from ray_reaper.core.state.document import PolicyState
-from ray_reaper.core.state.record import Seen, merged
+from ray_reaper.core.state.document import PolicyState, digest, selection_digest
+from ray_reaper.core.state.record import Record, Seen, SentDelete, merged, observed
 from tests.support.leased import LEASED_LABELS, LEASES, released, renewed, stored
 from tests.support.scene import LABELS, NOW, ago, cluster, finished, header, plan_of, policy
 from tests.support.sweeps import Sweeps, headerless
@@ -356,3 +356,80 @@ def test_the_later_answer_wins_and_no_sign_of_life_is_lost(idle_at, activity):
     idle = Seen(activity="idle", answered_at=ago(idle_at), last_used=ago("1h"))
     assert merged(busy, idle) == merged(idle, busy)
     assert (merged(busy, idle).activity, merged(busy, idle).last_used) == (activity, ago("10m"))
+
+
+def test_a_full_state_keeps_a_delete_then_what_is_listed_and_dates_what_it_drops(room):
+    sweeps, fleet = Sweeps(), headerless(room)
+    sweeps.sweep(fleet, ray=Idle(ago("1h")), later="0")
+    sent = sweeps.record(fleet[-1])._replace(delete=SentDelete(Reason.NO_HEADER, "no header", 1))
+    sweeps.state = transitions.with_records(sweeps.state, {fleet[-1].identity: sent})
+    listed_now = [*fleet[1:-1], cluster("a-newcomer")]
+    sweeps.sweep(listed_now, coverage=listed())
+    assert sweeps.state.records.keys() == {each.identity for each in (*listed_now, fleet[-1])}
+    assert sweeps.state.forgotten_at == ago("1h")
+    sweeps.sweep([*listed_now, cluster("another")], ray=Idle(ago("1h")), coverage=listed())
+    assert sweeps.state.forgotten_at == NOW + sweeps.elapsed
+
+
+def test_a_cluster_that_was_listed_and_not_selected_loses_its_count_although_another_project_is_unread():
+    sweeps = Sweeps()
+    sweeps.sweep(), sweeps.sweep([cluster(labels={})], coverage=Coverage(unfound=Failure("503")))
+    assert sweeps.record().planned is None
+
+
+def test_a_record_that_was_never_listed_is_kept():
+    sweeps = Sweeps()
+    sweeps.state = PolicyState(records={cluster().identity: Record("acme-ml")})
+    sweeps.sweep([], coverage=listed())
+    assert sweeps.record() == Record("acme-ml")
+
+
+def test_the_later_listing_gives_the_pools_sizes():
+    earlier, later = Seen(ago("10m"), (1,)), Seen(ago("5m"), (8,))
+    assert merged(earlier, later) == merged(later, earlier) == merged(Seen(), later) == merged(later, Seen())
+    assert merged(earlier, later) == later
+
+
+def test_two_idle_answers_are_no_sign_of_life_and_a_tie_does_not_hide_a_session():
+    earlier, later = (Seen(activity="idle", answered_at=ago(each)) for each in ("10m", "5m"))
+    assert merged(earlier, later).last_used is None
+    assert merged(later._replace(activity="connected"), later).activity == "connected"
+
+
+def test_work_is_a_sign_of_life_when_it_is_seen_and_a_sign_from_a_fast_clock_is_no_later_than_now():
+    assert observed(Seen(), cluster(), BUSY, (), NOW, NOW).last_used == NOW
+    assert observed(Seen(last_used=ago("-1h")), cluster(), Idle(), (), NOW, NOW).last_used == NOW
+    assert observed(Seen(), cluster(), Idle(NOW), (), NOW, NOW).future_sign is None
+
+
+def test_work_that_another_policy_saw_is_not_taken_to_go_on_until_a_sweep_that_never_listed_the_cluster():
+    context = PlanContext(PolicyState(last_sweep=ago("5m")), 1, Mode.ENFORCE)
+    peers = told(activity="busy", answered_at=ago("90m"), last_used=ago("90m"))
+    (decision,) = plan_of([cluster()], ray=Idle(), peers=peers, context=context).decisions
+    assert decision.ruling.case.idle_since == ago("90m")
+
+
+def test_an_idle_answer_is_doubted_if_work_was_seen_at_the_very_end_of_the_sweep():
+    peers = told(activity="busy", answered_at=NOW)
+    plan = plan_of([cluster()], [finished()], ray=Idle(), peers=peers, probed_at=ago("1s"))
+    assert plan.decisions[0].reason == "RayUnreachable"
+
+
+@pytest.mark.parametrize(
+    ("own", "ray", "theirs"),
+    [
+        (BUSY, Failure("524"), {"activity": "busy"}),
+        (None, BUSY, {"activity": "busy"}),
+        (None, Idle(ago("1m")), {"activity": "idle", "last_used": ago("1h")}),
+    ],
+)
+def test_what_the_policy_saw_itself_is_not_put_down_to_another(own, ray, theirs):
+    sweeps = Sweeps(idleTTL="1h")
+    sweeps.sweep(ray=own, later="0")
+    sweeps.sweep(ray=ray, peers=told(answered_at=ago("10m"), **theirs))
+    assert sweeps.plan.decisions[0].ruling.case.seen_by is None
+
+
+def test_the_digest_of_a_selection_stays_as_it_is_stored():
+    spec = policy(selector={"matchLabels": LABELS, "namePrefix": "sf-"})
+    assert (selection_digest(spec), digest("text")) == ("5334318695be0b18", "d7f35fa228381a1c")

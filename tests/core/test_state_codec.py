@@ -1,22 +1,29 @@
 """A state's stored form: whole after a round trip, and small enough for Kubernetes."""
 
+import base64
+import gzip
 import json
 import string
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from random import Random
 
 import pytest
 
 from ray_reaper.api.status import Reason
+from ray_reaper.core.state import codec
 from ray_reaper.core.state.codec import decode_state, encode_state
 from ray_reaper.core.state.document import MOST_RECORDS, PolicyState
 from ray_reaper.core.state.record import Due, Planned, Record, Seen, SentDelete, StillBilling, Stretch, Watch
 from tests.support.scene import NOW, ago, cluster
 from tests.support.sweeps import restored
 
+# Never written again: it stands for what users have stored.
+VERSION_1 = Path(__file__).with_name("state_version_1.json")
 
-def test_every_part_of_a_record_comes_back_beside_records_that_lack_it():
+
+def with_every_part():
     times = [ago(f"{minutes}m") + timedelta(microseconds=minutes) for minutes in range(1, 14)]
     full = Record(
         "acme-ml",
@@ -36,8 +43,77 @@ def test_every_part_of_a_record_comes_back_beside_records_that_lack_it():
         warned=True,
     )
     records = {cluster("a", age=None).identity: Record("x"), cluster("b").identity: full}
-    state = PolicyState("team/a", records | {cluster("c").identity: Record("y")}, last_sweep=NOW)
+    return PolicyState("team/a", records | {cluster("c").identity: Record("y")}, last_sweep=NOW)
+
+
+def test_every_part_of_a_record_comes_back_beside_records_that_lack_it():
+    assert restored(with_every_part()) == with_every_part()
+
+
+def test_a_document_of_version_1_opens_whole():
+    stored = json.loads(VERSION_1.read_text())
+    assert decode_state(stored) == with_every_part()
+    assert encode_state(with_every_part()) | {"data": ""} == stored | {"data": ""}
+
+
+def edited(edit):
+    """Return the stored document, after an edit of the JSON inside it."""
+    stored = json.loads(VERSION_1.read_text())
+    edit(fields := json.loads(gzip.decompress(base64.b64decode(stored["data"]))))
+    return stored | {"data": base64.b64encode(gzip.compress(json.dumps(fields).encode())).decode()}
+
+
+def columns(fields):
+    return fields["records"]["records"]["fields"]
+
+
+def test_fields_that_a_document_lacks_or_that_a_later_release_added_do_no_harm():
+    def as_of_another_release(fields):
+        columns(fields)["later"] = columns(fields).pop("warned")
+        for name in fields.keys() - {"records"}:
+            del fields[name]
+
+    state = decode_state(edited(as_of_another_release))
+    assert [record.warned for record in state.records.values()] == [False] * 3
+    flags = state.dry_run, state.paused, state.leases_doubted
+    assert (flags, state.reaped_total, state.left_out, state.generation) == ((True, False, False), 0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("stored", "cause"),
+    [
+        (lambda: 1, "no version"),
+        (lambda: {"data": ""}, "no version"),
+        (lambda: edited(len) | {"version": 2}, "version 2"),
+        (lambda: edited(len) | {"data": edited(len)["data"] + "!"}, "data"),
+        (lambda: edited(lambda fields: fields["records"]["names"].pop()), "data"),
+        (lambda: edited(lambda fields: columns(fields)["state"].append("")), "data"),
+        (
+            lambda: edited(lambda f: [f["records"]["names"].pop(), f["records"]["created"]["times"].pop()]),
+            "data",
+        ),
+        (lambda: edited(lambda fields: fields["records"]["created"]["times"].append(0)), "data"),
+        (lambda: edited(lambda fields: fields["records"].update(names=["a", "b", "c"])), "data"),
+        (lambda: edited(lambda fields: columns(fields)["usage"][1][0].__setitem__(0, -1)), "data"),
+        (lambda: edited(lambda fields: columns(fields)["usage"][1][0].__setitem__(1, 2**35)), "data"),
+    ],
+)
+def test_a_damaged_document_is_refused_with_its_cause(stored, cause):
+    with pytest.raises(ValueError, match=cause):
+        decode_state(stored())
+
+
+def test_with_no_room_even_without_labels_only_the_last_stretch_of_usage_stays(monkeypatch):
+    stretches = tuple(Stretch(hour, hour + 1, "idle", False, 1.0) for hour in range(3))
+    state = PolicyState(records={cluster().identity: Record("x", usage=stretches)})
+    monkeypatch.setattr(codec, "ROOM_FOR_DATA", len(encode_state(state)["data"]))
     assert restored(state) == state
+    monkeypatch.setattr(codec, "ROOM_FOR_DATA", 0)
+    assert restored(state).records[cluster().identity].usage == stretches[2:]
+
+
+def test_the_data_leaves_room_for_the_rest_of_the_object():
+    assert codec.ROOM_FOR_DATA + 4000 < codec.MOST_BYTES == 2**20
 
 
 def test_a_state_with_no_record_comes_back():

@@ -1,17 +1,18 @@
 """What a dry run would have done, measured from sweep to sweep."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
 from ray_reaper.api.status import Outcome
 from ray_reaper.core.cluster import Pool
 from ray_reaper.core.decision import Result
-from ray_reaper.core.evidence.activity import Busy, Idle, Silent
+from ray_reaper.core.evidence.activity import Busy, Connected, Idle, Silent
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.state import transitions
-from ray_reaper.core.state.trial import trial_of
-from tests.support.leased import LEASED, LEASES, renewed, stored
+from ray_reaper.core.state.trial import mark_of, trial_of
+from tests.support.leased import LEASED, LEASES, released, renewed, stored
 from tests.support.scene import NOW, ago, cluster, finished, header, job
 from tests.support.sweeps import Sweeps
 
@@ -121,3 +122,101 @@ def test_a_cluster_that_stops_billing_adds_nothing():
     run = DryRun()
     run.sweep()
     assert run.sweep([replace(cluster(), state="ERROR")])[3] == "0.00"
+
+
+def test_a_cluster_that_is_used_again_is_announced():
+    run = DryRun()
+    run.sweep(), run.sweep(ray=BUSY)
+    assert [change.kind for change in run.plan.changes] == ["UsedAgain"]
+
+
+def test_a_cluster_that_would_be_kept_is_not_counted():
+    assert DryRun().sweep(rows=[KILLED])[0] == 0
+
+
+def test_a_policy_that_enforces_from_the_start_has_no_trial():
+    sweeps = Sweeps()
+    sweeps.sweep()
+    assert trial_of(sweeps.state) is None
+
+
+def test_a_cluster_is_used_again_only_once():
+    run = DryRun()
+    assert [run.sweep(), run.sweep(ray=BUSY), run.sweep(ray=BUSY)][-1][:2] == (1, 1)
+
+
+def test_counts_that_are_zero_are_left_out_of_the_status():
+    run = DryRun()
+    run.sweep()
+    assert (run.shown.unpriced, run.shown.uncounted) == (None, None)
+
+
+def test_the_mark_has_what_each_watched_cluster_has_billed_and_until_when():
+    run, fleet = DryRun(), [cluster(), cluster("live")]
+    for _ in range(2):
+        run.sweep(fleet, [finished(), header("RUNNING", "live")])
+    assert list(mark_of(run.state, NOW).billed.values()) == [(2.0, ago("-1h").timestamp())]
+
+
+UNPRICED = cluster(pools=(Pool("unheard-of", 1),))
+
+
+@pytest.mark.parametrize(
+    ("listings", "dollars"),
+    [
+        ([cluster()], "0.00"),
+        ([cluster(), cluster(), UNPRICED], "2.00"),
+        ([UNPRICED, cluster()], "0.00"),
+        ([UNPRICED, UNPRICED], None),
+    ],
+)
+def test_the_line_of_a_cluster_that_went_has_no_dollars_only_if_none_are_known(listings, dollars):
+    run = DryRun()
+    for listed in listings:
+        run.sweep([listed])
+    run.sweep([])
+    assert [line.avoidable_dollars for line in run.plan.lines] == [dollars]
+
+
+def test_a_clock_that_steps_back_bills_nothing():
+    run = DryRun()
+    run.sweep()
+    run.elapsed -= timedelta(hours=2)
+    run.sweep()
+    assert run.record().watch.dollars == 0
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        {"rows": [finished(), job("FAILED", began="0", ended="1m")]},
+        {"rows": [finished(), job("FAILED", began=None, ended="1h")]},
+        {"ray": Idle(NOW)},
+    ],
+)
+def test_what_was_not_later_than_the_verdict_is_no_use(after):
+    run = DryRun()
+    run.sweep()
+    assert run.sweep(**after)[:2] == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("holders", "used"),
+    [
+        ([released("-1m")], 0),
+        ([released("-61s")], 1),
+        ([replace(renewed("1m"), ttl=timedelta(days=1))], 1),
+        ([], 0),
+    ],
+    ids=["by a fast clock", "written since", "held", "missing"],
+)
+def test_a_lease_shows_use_if_it_is_held_or_was_written_since(holders, used):
+    run = DryRun(**LEASES)
+    run.sweep([LEASED], store=stored(renewed("1h")))
+    assert run.sweep([LEASED], store=stored(*holders, now=ago("-1h")))[:2] == (1, used)
+
+
+def test_a_notebook_that_is_opened_on_a_cluster_that_would_have_gone_is_use():
+    run = DryRun()
+    run.sweep()
+    assert run.sweep(ray=Connected(("a session",), last_use=ago("1h"), last_task_end_known=True))[1] == 1

@@ -7,7 +7,7 @@ import pytest
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.backends.none import preview
 from ray_reaper.cloud.errors import CloudError, DeniedError
-from ray_reaper.core.evidence.activity import Busy, Silent
+from ray_reaper.core.evidence.activity import Busy, Idle, Silent
 from tests.support.leased import LEASED, LEASES, released, stored
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.operator_checks import reasons
@@ -66,3 +66,22 @@ async def test_a_project_stays_in_the_plan_when_its_folder_is_denied_in_a_second
     spec = PolicySpec.parse({"scope": {"folders": [1]}, "regions": ["us-central1"], **rules})
     assert [result.outcome for result in await reap(world, spec)] == ["Spared"]
     assert len((await preview(world.cloud, spec)).due) == 1
+
+
+@pytest.mark.parametrize("can_be_read", [True, False])
+async def test_a_second_look_that_finds_work_enters_it_in_the_record(can_be_read):
+    rig = Rig()
+    orphan, answers = rig.orphan(), iter([Idle(), Busy(("a job",))])
+
+    def react(call):
+        if call.method == "ask":
+            rig.world.ray[orphan.name] = next(answers, Silent("403", lasting=True))
+        elif call.method == "get" and rig.world.elapsed < 30 and not can_be_read:
+            raise CloudError("403")
+
+    rig.world.before_call = react
+    rig.start()
+    rig.apply(interval="1m")
+    await sleep(200)
+    await rig.kill()
+    assert (rig.world.deletes, reasons(rig.policy)) == ([], {orphan.name: "RayUnreachable"})
