@@ -89,6 +89,7 @@ def _summary_and_entries(result: SweepResult, plan: Plan) -> tuple[Summary, list
         *_unlisted_failures(result, plan),
         *(entry_of(d) for d in decisions if d.cluster.identity in failed),
     ]
+    billing.sort(key=lambda entry: entry.verdict is not Verdict.REAP)
     others = [decision for decision in decisions if decision.cluster.identity not in failed]
     going = [d.cluster for d in others if d.reap and d.cluster.identity not in result.outcomes]
 
