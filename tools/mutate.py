@@ -25,16 +25,20 @@ _CORE = tuple(
     f"core/test_{name}.py"
     for name in (
         *("rules", "gate", "leases", "evidence", "rays_veto", "lifetimes", "holds", "scope", "sentences"),
-        *("state", "limits", "plan", "trial", "explain"),
+        *("state", "limits", "plan", "trial", "explain", "outages", "delete_records"),
     )
 )
 _DELETE, _SECOND_LOOK, _SCOPE = "sweep/test_delete.py", "sweep/test_second_look.py", "sweep/test_scope.py"
 _PLACES, _OFF_THE_LOOP = "sweep/test_places.py", "sweep/test_planning_off_the_loop.py"
-_RESTARTS, _OWNERS = "controller/test_restarts.py", "controller/test_owners.py"
+_OWNERS = "controller/test_owners.py"
+_OPERATOR = tuple(
+    f"controller/test_{name}.py"
+    for name in ("restarts", "follow_up", "authority", "status", "owners", "store", "trial", "blindness")
+)
 # Each module with the tests that should notice. The rest of core/ words, prices or reports a verdict.
 TESTS = {
     "core/gate": (*_CORE, _DELETE),
-    "sweep/delete": (_DELETE, _SECOND_LOOK, "core/test_leases.py"),
+    "sweep/delete": (_DELETE, _SECOND_LOOK, "core/test_leases.py", "controller/test_status.py"),
     "core/checks": _CORE,
     "core/evidence/lease": _CORE,
     "core/holds": _CORE,
@@ -50,20 +54,14 @@ TESTS = {
     "core/state/transitions": (*_CORE, _SECOND_LOOK, _OWNERS),
     "core/state/trial": _CORE,
     "core/rules": _CORE,
-    "core/cluster": _CORE,
+    "core/cluster": (*_CORE, "core/test_cost.py"),
     "core/decision": _CORE,
-    "core/windows": ("core/test_windows.py",),
+    "core/windows": ("core/test_windows.py", "core/test_lifetimes.py"),
     "core/admission/grants": ("core/test_admission.py",),
-    "sweep/reconcile": (
-        _DELETE,
-        _OFF_THE_LOOP,
-        _OWNERS,
-        "controller/test_store.py",
-        "controller/test_trial.py",
-    ),
-    "sweep/follow_up": (_DELETE, _RESTARTS),
+    "sweep/reconcile": (_OFF_THE_LOOP, *_OPERATOR),
+    "sweep/follow_up": _OPERATOR,
     "sweep/gather": (_DELETE, _SECOND_LOOK, _PLACES, "sweep/test_gather.py", "core/test_leases.py"),
-    "sweep/places": (_PLACES, _SCOPE),
+    "sweep/places": (_PLACES, _SCOPE, "sweep/test_gather.py"),
     "sweep/large_fleets": (_OFF_THE_LOOP,),
 }
 

@@ -12,7 +12,7 @@ from ray_reaper.core.state import transitions
 from ray_reaper.core.state.document import Change, Kind
 from ray_reaper.core.state.record import Due, SentDelete, StillBilling
 from tests.support.leased import LEASED, LEASES, renewed, stored
-from tests.support.scene import NOW, cluster, finished, header
+from tests.support.scene import NOW, cluster, decide, finished, header
 from tests.support.sweeps import Sweeps, headerless
 
 A, STOPPING = cluster(), cluster(state="STOPPING")
@@ -131,7 +131,8 @@ def test_a_delete_is_tried_when_it_starts_and_not_while_it_is_under_way():
 
 
 def test_a_new_verdict_is_announced_once_and_not_for_a_cluster_whose_delete_failed():
-    assert kinds(sweeps := planned()) == [Kind.PLANNED]
+    sweeps = planned()
+    assert kinds(sweeps) == [Kind.PLANNED]
     sweeps.sweep(rows=[finished()])
     assert kinds(sweeps) == []
     sweeps = planned(planned=None, billing=FAILED)
@@ -197,3 +198,9 @@ def test_a_count_that_follows_proof_does_not_wait_for_half_an_interval():
 def test_use_does_not_put_off_a_delete_for_max_age():
     sweeps = Sweeps(maxAge="1h", confirmations=2)
     assert [sweeps.sweep(ray=Busy(("a job",)))[0] for _ in range(2)] == ["Confirming", "MaxAgeExceeded"]
+
+
+def test_an_entry_says_when_the_cluster_was_last_used_and_whether_it_is_still_billing():
+    idle, busy = (decide(ray=ray).entry() for ray in (Idle(), Busy(("a job",))))
+    assert (idle.last_used, busy.last_used) == ("2026-12-25T07:00:00Z", "2026-12-25T09:00:00Z")
+    assert (idle.outcome, decide().entry(FAILED).outcome) == (None, Outcome.STILL_BILLING)

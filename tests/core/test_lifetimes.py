@@ -441,3 +441,9 @@ def test_a_session_that_ray_forgot_is_taken_to_be_open_until_the_last_sweep_that
 def test_sessions_whose_tasks_have_no_times_are_all_named():
     ray = Connected(("one session", "another"), task_count=3)
     assert decide(notebook(), spec=spec_of(), ray=ray).message == Naming("one session", "another")
+
+
+def test_a_bad_label_does_not_keep_what_a_later_rule_reaps():
+    labels = {IDLE_LABEL: "soon"}
+    broken, newer = notebook(labels, state="ERROR"), notebook(labels, region="us-east4", age="1h")
+    assert decide(broken, beside=[newer], spec=spec_of()).reason is Reason.SUPERSEDED

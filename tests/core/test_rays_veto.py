@@ -3,8 +3,10 @@
 import pytest
 
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent, Unclear
+from ray_reaper.core.rules import needs_ray
 from tests.support.leased import LEASED, LEASES, released, renewed, stored
 from tests.support.scene import LABELS, NO_REGISTRY, ago, cluster, decide, finished, header, plan_of, policy
+from tests.support.sweeps import Sweeps
 from tests.support.wording import Naming
 
 BUSY, UNCLEAR = Busy(("job train is RUNNING",)), Unclear("it was cut off")
@@ -91,3 +93,36 @@ def test_an_unclear_answer_is_not_the_reason_if_nothing_would_have_reaped_the_cl
     subject, fields, reason
 ):
     assert decide(subject, [OTHER], spec=policy(**fields), ray=UNCLEAR).reason == reason
+
+
+@pytest.mark.parametrize(
+    ("subject", "rows", "fields", "times"),
+    [
+        (cluster(), [LIVE], {"idleTTL": "1d"}, 1),
+        (cluster(), [OTHER], {"idleTTL": "1d"}, 1),
+        (cluster(), [LIVE], {}, 0),
+        (cluster(), [LIVE], {"idleTTL": "1d", "holds": [{"name": "*"}]}, 0),
+    ],
+)
+def test_a_sentence_says_once_that_ray_is_silent_and_only_if_that_matters(subject, rows, fields, times):
+    assert decide(subject, rows, spec=policy(**fields), ray=SILENT).message.count("no usable answer") == times
+
+
+@pytest.mark.parametrize(
+    ("fields", "rows", "unjudged"),
+    [
+        (NO_REGISTRY | {"idleTTL": "1d"}, [], 1),
+        (NO_REGISTRY | {"idleTTL": "never"}, [], 0),
+        ({"idleTTL": "1d"}, [LIVE], 0),
+    ],
+)
+def test_silence_after_work_is_unjudged_if_it_stops_idle_time_from_starting(fields, rows, unjudged):
+    sweeps = Sweeps(**fields)
+    sweeps.sweep(rows=rows, ray=BUSY), sweeps.sweep(rows=rows, ray=SILENT)
+    assert len(sweeps.plan.unjudged) == unjudged
+
+
+def test_a_command_asks_ray_wherever_an_idle_ttl_runs_but_not_a_resource_without_ray():
+    case = decide(rows=[LIVE], spec=policy(idleTTL="1d")).ruling.case
+    assert needs_ray(case)
+    assert not cluster(is_ray=False).may_run_ray

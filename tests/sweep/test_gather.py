@@ -1,14 +1,21 @@
 import asyncio
+from unittest.mock import Mock
 
 import pytest
 
-from ray_reaper.backends.none import preview
+from ray_reaper.backends.none import SingleSweep, preview
 from ray_reaper.cloud.errors import UnansweredError
 from ray_reaper.core.cluster import Location
 from ray_reaper.core.evidence.activity import Idle
+from ray_reaper.core.holds import NO_HOLDS
+from ray_reaper.core.state.document import PolicyState
+from ray_reaper.core.state.record import Planned, Record
 from ray_reaper.sweep import services
+from ray_reaper.sweep.gather import sources_for_plan
+from ray_reaper.sweep.ledger import Ledger
+from ray_reaper.sweep.shared import Shared
 from tests.support.memory_cloud import MemoryCloud
-from tests.support.scene import NO_REGISTRY, cluster, policy
+from tests.support.scene import NO_REGISTRY, NOW, cluster, policy
 
 pytestmark = pytest.mark.looptime
 
@@ -96,3 +103,40 @@ async def test_dashboards_that_hang_do_not_keep_another_from_being_asked():
     spec = policy(**NO_REGISTRY, idleTTL="1h")
     answers = [(await gather_facts(world.cloud, spec)).activity[well.identity] for _ in range(4)]
     assert answers[1:] == [Idle()] * 3
+
+
+@pytest.mark.parametrize(("remembers", "asked"), [(True, 1), (False, 0)])
+async def test_only_a_sweep_that_remembers_asks_the_ray_of_a_protected_cluster(remembers, asked):
+    world, sweep = MemoryCloud([cluster()]), SingleSweep.for_preview(NO_HOLDS)
+    sweep.remembers = remembers
+    await sweep.run(world.cloud, policy(holds=[{"name": "*"}]))
+    assert len(world.times("ask")) == asked
+
+
+async def test_the_dashboards_of_planned_clusters_are_asked_first():
+    planned, kept = cluster("planned"), cluster("kept")
+    records = {
+        kept.identity: Record("p"),
+        planned.identity: Record("p", planned=Planned("Idle", NOW, 1, NOW)),
+    }
+    ledger = Ledger(MemoryCloud().cloud, Shared(), "", PolicyState(records=records))
+    assert sources_for_plan(policy(), ledger, remembers=True)[-1].probe.keywords["due"] == {planned.identity}
+
+
+@pytest.mark.parametrize(
+    ("remembers", "has_history", "is_known", "labels"),
+    [
+        (True, True, True, {"team": "a"}),
+        (True, True, False, None),
+        (False, True, True, None),
+        (True, False, True, None),
+    ],
+)
+async def test_a_projects_labels_are_read_only_for_a_history(remembers, has_history, is_known, labels):
+    world, sweep = MemoryCloud([cluster()]), SingleSweep.for_preview(NO_HOLDS)
+    sweep.remembers, world.cloud.history = remembers, Mock() if has_history else None
+    if is_known:
+        world.add_project("acme-ml", team="a")
+    plan = await sweep.run(world.cloud, policy())
+    assert plan.decisions[0].ruling.case.project_labels == labels
+    assert list(plan.facts.places.projects) == ["acme-ml"] * bool(labels)

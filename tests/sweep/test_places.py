@@ -6,9 +6,12 @@ import pytest
 
 from ray_reaper.api.status import Mode
 from ray_reaper.backends.none import SingleSweep, preview
+from ray_reaper.cloud.errors import DeniedError
 from ray_reaper.core.holds import NO_HOLDS, Holds, binding_holds
+from ray_reaper.sweep.places import why_may_be_excluded
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.scene import NO_REGISTRY, cluster, held, policy, reach
+from tests.support.wording import Naming
 
 pytestmark = pytest.mark.looptime
 
@@ -82,3 +85,27 @@ async def test_a_held_project_is_listed_only_to_tell_its_id_from_a_number(projec
         world.cloud, spec(project=project, **fields), NO_HOLDS if own else held(project="other")
     )
     assert (len(plan.due), len(world.times("list"))) == (1, listings)
+
+
+@pytest.mark.parametrize(
+    ("excluded", "doubt"),
+    [
+        ("folders/7", "folders/7 in"),
+        ("7", " 7 in"),
+        ("folders/8", None),
+        ("1001", None),
+        ("folders/1001", "1001"),
+    ],
+    ids=["above", "above, by number", "elsewhere", "a project", "a folder with a project's number"],
+)
+async def test_an_excluded_folder_is_searched_when_what_is_above_a_project_cannot_be_read(excluded, doubt):
+    def deny(call):
+        if (call.method, call.subject) == ("search", "folders/1001"):
+            raise DeniedError("403")
+
+    world = company()
+    world.add_project("elsewhere", "folders/8")
+    world.parents, world.before_call = {"folders/1": "folders/7"}, deny
+    scope = spec(project=None, scope={"projects": ["dev"], "exclude": [excluded]}).scope
+    found = await why_may_be_excluded(world.cloud.finder, scope, ("folders/1",))
+    assert (found and found.cause) == (doubt and Naming(doubt, "may cover"))

@@ -6,9 +6,10 @@ import pytest
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.backends.none import preview
-from ray_reaper.cloud.errors import CloudError, DeniedError
+from ray_reaper.cloud.errors import CloudError, DeniedError, TransientError
 from ray_reaper.core.evidence.activity import Busy, Idle, Silent
-from tests.support.leased import LEASED, LEASES, released, stored
+from ray_reaper.store.documents import FOLDER
+from tests.support.leased import LEASED, LEASES, released, renewed, stored
 from tests.support.memory_cloud import MemoryCloud
 from tests.support.operator_checks import reasons
 from tests.support.operator_rig import Rig
@@ -85,3 +86,18 @@ async def test_a_second_look_that_finds_work_enters_it_in_the_record(can_be_read
     await sleep(200)
     await rig.kill()
     assert (rig.world.deletes, reasons(rig.policy)) == ([], {orphan.name: "RayUnreachable"})
+
+
+@pytest.mark.parametrize(("holder", "outcome"), [(renewed("1h"), "Spared"), (released("1h"), "Reaped")])
+async def test_only_a_lapsed_lease_waits_for_a_store_that_refuses_writes(holder, outcome):
+    world = MemoryCloud([LEASED], store=stored(holder))
+    world.bucket.write_error = TransientError("503")
+    assert [result.outcome for result in await reap(world, policy(**LEASES))] == [outcome]
+
+
+async def test_a_document_that_is_damaged_after_the_plan_spares_the_cluster():
+    world = MemoryCloud([LEASED], store=stored(released("1m")))
+    (result,) = await reap(
+        world, policy(**LEASES), meanwhile=lambda: world.bucket.put(f"{FOLDER}a.json", b"?")
+    )
+    assert (result.outcome, result.unread) == ("Spared", "store")

@@ -1,9 +1,10 @@
 """Progress: once faults stop, every orphan goes, or the plan names the limit that holds it."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from tests.simulation.checks.orphans import SLACK, orphans_of
+from tests.simulation.checks.orphans import orphans_of
 from tests.simulation.clock import now
 from tests.simulation.world.orders import DELETE_TIMEOUT
 
@@ -29,7 +30,7 @@ class Progress:
         self._court, self._desk, self._weather, self._fail = court, court.desk, court.weather, court.fail
         self._waits = defaultdict(dict)  # by policy, then cluster
         self._last_sweep = {}
-        self._missed = {}  # by policy and cluster, when a scope last had yet to find it
+        self._found = {}  # by policy and cluster, when a scope found one that it had missed
         self._tried = {}  # by cluster, when a delete was last sent
 
     def on_unwritten_sweep(self, name, started):
@@ -39,9 +40,11 @@ class Progress:
     def on_sweep(self, sweep):
         name, started, orders = sweep.policy, sweep.started, sweep.orders
         last, self._last_sweep[name] = self._last_sweep.get(name, 0), started
-        if orders.scope:
-            unfound = (each for each in self._court.world.clusters.values() if each not in sweep.entries)
-            self._missed |= {(name, cluster): now() for cluster in unfound}
+        for cluster in self._court.world.clusters.values():
+            if orders.scope and cluster not in sweep.entries:
+                self._found[name, cluster] = math.inf
+            elif self._found.get((name, cluster)) == math.inf:
+                self._found[name, cluster] = now()
         if started < self._weather.calm_since or sweep.status["mode"] != "Enforce":
             self._waits.pop(name, None)
             return
@@ -55,7 +58,7 @@ class Progress:
                 # Work whose end Ray does not date counts from the sweep that first finds the cluster.
                 own = orders.for_cluster(cluster)
                 ttl = own.connected_ttl if cluster.notebook else own.idle_ttl
-                if (missed := self._missed.get((name, cluster))) and started < missed + (ttl or 0) + SLACK:
+                if started < self._found.get((name, cluster), -math.inf) + (ttl or 0):
                     continue
                 wait = self._waits[name][cluster] = before.get(cluster) or Wait(started)
                 self._check_wait(sweep, cluster, wait)
