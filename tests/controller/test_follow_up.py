@@ -148,13 +148,13 @@ async def test_warn_before_starts_again_after_a_persons_pause_and_not_after_one_
 
 
 async def test_failed_deletes_are_listed_before_clusters_that_someone_else_left_stopping(rig):
-    rig.orphan("theirs", state="STOPPING")
-    rig.apply()
+    rig.orphan("theirs", state="STOPPING", region="us-east4")
+    rig.apply(regions=["us-central1", "us-east4"])
     await sleep(400)
     rig.orphan()
     rig.world.before_call = refuse_deletes
     await sleep(65)
-    rig.world.refusals["us-central1"] = DeniedError("403")
+    rig.world.refusals["us-east4"] = DeniedError("403")
     await sleep(65)
     assert [(entry["verdict"], entry["outcome"]) for entry in rig.status["plan"]] == [
         ("Reap", "StillBilling"),
