@@ -182,6 +182,13 @@ async def test_work_that_another_document_saw_gives_a_fresh_idle_ttl(rig, bucket
     await assert_goes_after_a_fresh_hour(rig, subject)
 
 
+async def test_records_that_another_policy_lost_give_a_fresh_idle_ttl(rig, bucket):
+    subject = old(rig, ray=Idle(ago("8d")))
+    bucket.put_document(PolicyState("cron/nightly", forgotten_at=ago("1s")))
+    rig.apply(**IDLE_FOR_AN_HOUR)
+    await assert_goes_after_a_fresh_hour(rig, subject)
+
+
 async def test_damaged_document_keeps_every_cluster_and_is_named(rig, bucket):
     orphan, key = rig.orphan(), bucket.put_document(THEIRS)
     bucket.put(key, b'{"version": 1, "da')

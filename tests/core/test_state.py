@@ -13,10 +13,21 @@ from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.holds import Origin
 from ray_reaper.core.plan import PlanContext
 from ray_reaper.core.state import transitions
-from ray_reaper.core.state.document import PolicyState, digest, selection_digest
+from ray_reaper.core.state.document import PolicyState, digest, forgotten_by, selection_digest
 from ray_reaper.core.state.record import Record, Seen, SentDelete, merged, observed
 from tests.support.leased import LEASED_LABELS, LEASES, released, renewed, stored
-from tests.support.scene import LABELS, NOW, ago, cluster, finished, header, plan_of, policy
+from tests.support.scene import (
+    LABELS,
+    NO_REGISTRY,
+    NOW,
+    ago,
+    cluster,
+    finished,
+    header,
+    plan_of,
+    policy,
+    reach,
+)
 from tests.support.sweeps import Sweeps, headerless
 from tests.support.wording import Naming
 
@@ -433,3 +444,27 @@ def test_what_the_policy_saw_itself_is_not_put_down_to_another(own, ray, theirs)
 def test_the_digest_of_a_selection_stays_as_it_is_stored():
     spec = policy(selector={"matchLabels": LABELS, "namePrefix": "sf-"})
     assert (selection_digest(spec), digest("text")) == ("5334318695be0b18", "d7f35fa228381a1c")
+
+
+@pytest.mark.parametrize(
+    ("theirs", "reason"),
+    [
+        ({}, "WithinTTL"),
+        ({"forgotten_at": None}, "Idle"),
+        ({"records": {cluster().identity: Record("acme-ml")}}, "Idle"),
+        ({"reach": reach("other")}, "Idle"),
+        ({"allowance": reach("other")}, "Idle"),
+    ],
+    ids=["left out", "nothing lost", "recorded", "elsewhere", "not allowed"],
+)
+def test_a_command_does_not_take_a_cluster_that_a_full_policy_left_out_for_long_idle(theirs, reason):
+    states = [PolicyState(**{"forgotten_at": ago("5m")} | theirs), PolicyState(forgotten_at=ago("90m"))]
+    peers = Peers(forgotten=forgotten_by(states, [cluster()]))
+    spec = policy(**NO_REGISTRY, idleTTL="1h")
+    assert plan_of([cluster()], spec=spec, ray=Idle(), peers=peers).decisions[0].reason == reason
+
+
+def test_a_policy_with_a_record_of_its_own_goes_by_that():
+    sweeps = Sweeps(**NO_REGISTRY, idleTTL="1h", confirmations=1)
+    sweeps.sweep(ray=Idle())
+    assert sweeps.sweep(ray=Idle(), peers=Peers(forgotten={cluster().identity: NOW})) == ["Idle"]

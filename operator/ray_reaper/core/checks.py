@@ -261,7 +261,7 @@ def within_ttl(case: Case) -> str | None:
         if not ttl.ends:
             return f"Ray has been idle for {idle}, but it has {ttl}{_unless_by_age(case)}"
         if case.idle_since == case.forgotten_at:
-            return f"Ray is idle, but the memory was full or lost {idle} ago, so {ttl} counts from then"
+            return f"Ray is idle, but a policy's memory was full or lost {idle} ago: {ttl} counts from then"
         if case.now - case.idle_since >= ttl.length:
             return f"Ray has been idle for {idle}, but the cluster is {state}"
         return f"Ray has been idle for {idle}, under {ttl}{say.seen_by(case)}"

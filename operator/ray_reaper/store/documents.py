@@ -5,7 +5,7 @@ import json
 import secrets
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -19,7 +19,7 @@ from ray_reaper.core.evidence.facts import Peers
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.holds import NO_HOLDS, Holds, Origin, restored_holds
 from ray_reaper.core.state.codec import MOST_BYTES, decode_state
-from ray_reaper.core.state.document import REMEMBERED_FOR, PolicyState
+from ray_reaper.core.state.document import REMEMBERED_FOR, PolicyState, forgotten_by
 from ray_reaper.core.state.record import Seen, merged
 from ray_reaper.store import objects
 from ray_reaper.store.interface import DamagedError, Store, fetch
@@ -94,7 +94,7 @@ class Documents:
             return error.failure
         return None
 
-    def peers_of(self, own_key: str, clusters: Iterable[RayCluster]) -> Peers:
+    def peers_of(self, own_key: str, clusters: Sequence[RayCluster]) -> Peers:
         """Return what other policies saw of these clusters, and the stored documents' holds and stop."""
         seen: dict[Identity, tuple[Seen, Origin]] = {}
         for identity in (cluster.identity for cluster in clusters if cluster.identity in self._keys_of):
@@ -105,7 +105,8 @@ class Documents:
                 together = reduce(merged, (report for report, _ in reports))
                 _, source = max(reports, key=lambda r: (r[0].last_used == together.last_used, r[0].in_use))
                 seen[identity] = together, source
-        return Peers(seen, *self._holds_and_stop)
+        others = (each.state for key, each in (self.stored | self._own).items() if key != own_key)
+        return Peers(seen, *self._holds_and_stop, forgotten_by(others, clusters))
 
     def overlapping(self, own_key: str) -> list[str]:
         """Return this process's other policies whose last sweep selected a cluster that this one's did."""

@@ -45,7 +45,7 @@ class Case:
     record: Record  # as the last sweep left it
     seen: Seen  # by anyone, this sweep included
     seen_by: Origin | None  # another policy, if the latest sign of life is known only from it
-    forgotten_at: datetime | None  # records from before this time were lost, with their signs of life
+    forgotten_at: datetime | None  # until then, a policy may have seen it in use and kept no record
     reaches: Sequence[Reach]  # of the holds that cover its name, and of those that could not be read
     places: Places
     lease: LeaseReading | None
@@ -156,7 +156,8 @@ def open_cases(
         binding = [held for held in naming if held.may_bind(cluster, facts.places)]
         keep = store.keeps.get(cluster.identity) if store else None
         in_force = keep if keep and store and store.now < keep.until else None
-        activity, seen, seen_by = _observe(cluster, facts, state, runs)
+        forgotten_at = latest(state.forgotten_at, facts.peers.forgotten.get(cluster.identity))
+        activity, seen, seen_by = _observe(cluster, facts, state, runs, forgotten_at)
         yield Case(
             cluster=cluster,
             spec=spec,
@@ -171,7 +172,7 @@ def open_cases(
             record=state.records.get(cluster.identity) or Record(cluster.project),
             seen=seen,
             seen_by=seen_by,
-            forgotten_at=state.forgotten_at,
+            forgotten_at=forgotten_at,
             reaches=[*(reach for held in naming for reach in (held.reach, held.allowance)), *holds.unread],
             places=facts.places,
             lease=read_lease(cluster, facts.store, Outage() if facts.unwritable else state.outage),
@@ -181,11 +182,11 @@ def open_cases(
 
 
 def _observe(
-    cluster: RayCluster, facts: Facts, state: PolicyState, runs: Runs | None
+    cluster: RayCluster, facts: Facts, state: PolicyState, runs: Runs | None, forgotten_at: datetime | None
 ) -> tuple[Activity | None, Seen, Origin | None]:
     """Return Ray's answer, all that is now known, and the other policy that saw the last use, if one did."""
     record, asked_at = state.records.get(cluster.identity), facts.probed_at or facts.now
-    own = record.seen if record else Seen(last_used=state.forgotten_at)
+    own = record.seen if record else Seen(last_used=forgotten_at)
     theirs, origin = facts.peers.seen.get(cluster.identity, (None, None))
     last = merged(own, theirs) if theirs else own
 

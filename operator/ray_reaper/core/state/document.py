@@ -1,9 +1,9 @@
 """A policy's state, which is all that one sweep hands to the next. Its status is only a view of this."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
 from hashlib import blake2b
 
@@ -11,9 +11,9 @@ from pydantic import AwareDatetime
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Entry, StoredHold
-from ray_reaper.core.cluster import Identity
+from ray_reaper.core.cluster import Identity, RayCluster
 from ray_reaper.core.evidence.lease import Outage
-from ray_reaper.core.scope.reach import EVERYWHERE, Reach
+from ray_reaper.core.scope.reach import EVERYWHERE, Places, Reach
 from ray_reaper.core.state.record import Record
 
 MOST_RECORDS = 10_000
@@ -64,9 +64,7 @@ class PolicyState:
     forgotten_at: AwareDatetime | None = None
     last_sweep: AwareDatetime | None = None
     sweep_before: AwareDatetime | None = None
-    departed: tuple[
-        tuple[Identity, Record], ...
-    ] = ()  # records that have ended, until their usage is written
+    departed: tuple[tuple[Identity, Record], ...] = ()  # ended records, until their usage is written
     project_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by `Record.project`
 
     reaped_total: int = 0
@@ -98,6 +96,16 @@ class PolicyState:
     generation: int = 0
     spec_digest: str = ""
     earlier_specs: tuple[str, ...] = ()
+
+
+def forgotten_by(states: Iterable[PolicyState], clusters: Sequence[RayCluster]) -> dict[Identity, datetime]:
+    """Return until when each cluster may have had a sign of life that one of these policies did not keep."""
+    found, unknown = dict[Identity, datetime](), Places()
+    for state, moment in ((each, each.forgotten_at) for each in states if each.forgotten_at):
+        for cluster in (each for each in clusters if each.identity not in state.records):
+            if state.reach.may_contain(cluster, unknown) and state.allowance.may_contain(cluster, unknown):
+                found[cluster.identity] = max(moment, found.get(cluster.identity, moment))
+    return found
 
 
 def digest(value: object) -> str:
