@@ -160,3 +160,21 @@ async def test_failed_deletes_are_listed_before_clusters_that_someone_else_left_
         ("Reap", "StillBilling"),
         ("Keep", "StillBilling"),
     ]
+
+
+async def test_a_pause_that_turns_unreadable_has_not_ended(rig):
+    rig.kube.config_maps.add(PAUSE)
+    rig.apply()
+    await sleep(65)
+    rig.kube.fail("get_config_map")
+    await sleep(130)
+    assert rig.state.paused
+
+
+async def test_a_dry_run_holds_no_claim_while_its_plan_is_being_written(rig):
+    rig.orphan()
+    claimed, under_way = [], rig.manager._shared.claims.under_way
+    rig.kube.before_call = lambda call: claimed.extend(under_way)
+    rig.apply(dryRun=True)
+    await sleep(5)
+    assert (rig.status["summary"]["reapable"], claimed) == (1, [])

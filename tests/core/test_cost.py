@@ -122,3 +122,8 @@ def test_quota_is_held_by_every_resource_and_reclaimable_from_orphans():
     )
     use = [(u.region, u.resource, u.held, u.free, u.reclaimable) for u in quota_use(plan, built_in_prices())]
     assert use == [("us-central1", "cpus", 72, 24, 24), ("us-central1", T4, 6, 0, 2)]
+
+
+def test_only_an_autoscaled_pool_that_reports_no_size_has_an_unknown_one():
+    pools = [Pool("a", 1), Pool("a", 1, autoscaled=True), Pool("a", 1, autoscaled=True, reported=6)]
+    assert [pool.size_is_unknown for pool in pools] == [False, True, False]

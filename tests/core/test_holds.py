@@ -12,9 +12,17 @@ from ray_reaper.core import holds as module
 from ray_reaper.core.cluster import Location
 from ray_reaper.core.evidence.facts import Coverage
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.holds import BindingHold, Holds, binding_holds, stored_holds
+from ray_reaper.core.holds import (
+    BindingHold,
+    Holds,
+    Origin,
+    binding_holds,
+    restored_holds,
+    stored_holds,
+    without_age,
+)
 from ray_reaper.core.scope.projects import Project
-from ray_reaper.core.scope.reach import Places
+from ray_reaper.core.scope.reach import Places, Reach
 from tests.support.scene import NO_REGISTRY, NOW, cluster, decide, finished, plan_of, policy, reach
 
 EARLIER = [StoredHold(project="a", name="old")]
@@ -159,3 +167,13 @@ def test_a_hold_in_a_named_project_with_no_clusters_is_named():
     holds = [{"name": "x", "project": "empty"}]
     spec = policy(**NO_REGISTRY, project=None, scope={"projects": ["empty"]}, maxAge="1h", holds=holds)
     assert [hold.name for hold in plan_of([], spec=spec).unmatched_holds] == ["x"]
+
+
+def test_a_hold_that_was_stored_for_a_folder_keeps_its_policys_exclusions():
+    stored, excluding = [StoredHold(project="folders/1", name="*")], Reach(exclude=("acme-*",))
+    (hold,) = restored_holds(Origin("team/b"), stored, excluding, Reach())
+    assert not hold.may_bind(cluster(), Places())
+
+
+def test_a_sentence_loses_only_its_age():
+    assert without_age("a hold in the policy b (as of 5m ago; and more)") == "a hold in the policy b"

@@ -447,3 +447,18 @@ def test_a_bad_label_does_not_keep_what_a_later_rule_reaps():
     labels = {IDLE_LABEL: "soon"}
     broken, newer = notebook(labels, state="ERROR"), notebook(labels, region="us-east4", age="1h")
     assert decide(broken, beside=[newer], spec=spec_of()).reason is Reason.SUPERSEDED
+
+
+def test_an_idle_cluster_with_no_session_is_not_reaped_as_a_notebook():
+    assert decide(notebook(), spec=spec_of(), ray=Idle(ago("1d"))).reason is Reason.IDLE
+
+
+def test_reap_at_is_not_put_off_by_a_window_that_is_open():
+    spec = spec_of(windows=[{"from": "08:00", "to": "18:00"}])
+    assert decide(notebook(), spec=spec, ray=Idle(ago("20m"))).reap_at == after("40m")
+
+
+def test_a_cell_that_ended_as_the_verdict_fell_is_no_use():
+    operator = Operator(confirmations=1)
+    operator.sweep("0", connected()), operator.sweep("1h", connected(NOW, tasks=3))
+    assert operator.state.trial.used_again == 0

@@ -109,3 +109,10 @@ async def test_an_excluded_folder_is_searched_when_what_is_above_a_project_canno
     scope = spec(project=None, scope={"projects": ["dev"], "exclude": [excluded]}).scope
     found = await why_may_be_excluded(world.cloud.finder, scope, ("folders/1",))
     assert (found and found.cause) == (doubt and Naming(doubt, "may cover"))
+
+
+async def test_a_folder_beneath_another_of_the_scopes_may_still_be_above_the_project():
+    world = company()
+    world.parents = {"folders/1": "folders/7", "folders/7": "folders/5"}
+    scope = spec(project=None, scope={"folders": [1, 5], "exclude": ["folders/7"]}).scope
+    assert await why_may_be_excluded(world.cloud.finder, scope, ("folders/1",))

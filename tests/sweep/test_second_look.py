@@ -1,6 +1,7 @@
 """What a second look hears outlasts it."""
 
 from asyncio import sleep
+from functools import partial
 
 import pytest
 
@@ -14,7 +15,7 @@ from tests.support.memory_cloud import MemoryCloud
 from tests.support.operator_checks import reasons
 from tests.support.operator_rig import Rig
 from tests.support.reaping import reap
-from tests.support.scene import cluster, policy
+from tests.support.scene import NO_REGISTRY, cluster, policy
 
 pytestmark = pytest.mark.looptime
 
@@ -88,6 +89,15 @@ async def test_a_second_look_that_finds_work_enters_it_in_the_record(can_be_read
     assert (rig.world.deletes, reasons(rig.policy)) == ([], {orphan.name: "RayUnreachable"})
 
 
+async def test_a_command_does_not_forget_in_its_second_look_that_its_plan_found_work(caplog):
+    caplog.set_level("INFO", "ray_reaper")
+    world = MemoryCloud([cluster()])
+    world.ray[cluster().name] = Busy(("a job",))
+    silence = partial(world.ray.update, {cluster().name: Silent("524")})
+    (result,) = await reap(world, policy(**NO_REGISTRY, maxAge="1h"), meanwhile=silence)
+    assert result.outcome == "Reaped" and "may end running work" in caplog.text
+
+
 @pytest.mark.parametrize(("holder", "outcome"), [(renewed("1h"), "Spared"), (released("1h"), "Reaped")])
 async def test_only_a_lapsed_lease_waits_for_a_store_that_refuses_writes(holder, outcome):
     world = MemoryCloud([LEASED], store=stored(holder))
@@ -101,3 +111,9 @@ async def test_a_document_that_is_damaged_after_the_plan_spares_the_cluster():
         world, policy(**LEASES), meanwhile=lambda: world.bucket.put(f"{FOLDER}a.json", b"?")
     )
     assert (result.outcome, result.unread) == ("Spared", "store")
+
+
+async def test_a_released_lease_costs_no_test_of_writing():
+    world = MemoryCloud([LEASED], store=stored(released("1m")))
+    world.cloud.documents.try_writing = pytest.fail
+    assert [result.outcome for result in await reap(world, policy(**LEASES))] == ["Reaped"]

@@ -40,8 +40,10 @@ class Progress:
     def on_sweep(self, sweep):
         name, started, orders = sweep.policy, sweep.started, sweep.orders
         last, self._last_sweep[name] = self._last_sweep.get(name, 0), started
+        # A failed delete stays in the plan, with no activity, even if the sweep did not list its cluster.
+        listed = {cluster for cluster, entry in sweep.entries.items() if "activity" in entry}
         for cluster in self._court.world.clusters.values():
-            if orders.scope and cluster not in sweep.entries:
+            if orders.scope and cluster not in listed:
                 self._found[name, cluster] = math.inf
             elif self._found.get((name, cluster)) == math.inf:
                 self._found[name, cluster] = now()
@@ -54,7 +56,7 @@ class Progress:
         for cluster in orphans_of(self._court, sweep):
             self._court.tally["checked: an orphan's progress"] += 1
             findable = max(cluster.created, cluster.site.standing.since, self._weather.calm_since)
-            if cluster in sweep.entries:
+            if cluster in listed:
                 # Work whose end Ray does not date counts from the sweep that first finds the cluster.
                 own = orders.for_cluster(cluster)
                 ttl = own.connected_ttl if cluster.notebook else own.idle_ttl
