@@ -30,7 +30,7 @@ _CORE = tuple(
 )
 _DELETE, _SECOND_LOOK, _SCOPE = "sweep/test_delete.py", "sweep/test_second_look.py", "sweep/test_scope.py"
 _PLACES, _OFF_THE_LOOP = "sweep/test_places.py", "sweep/test_planning_off_the_loop.py"
-_OWNERS = "controller/test_owners.py"
+_CODEC, _GATHER, _OWNERS = "core/test_state_codec.py", "sweep/test_gather.py", "controller/test_owners.py"
 _OPERATOR = tuple(
     f"controller/test_{name}.py"
     for name in ("restarts", "follow_up", "authority", "status", "owners", "store", "trial", "blindness")
@@ -44,13 +44,13 @@ TESTS = {
     "core/holds": _CORE,
     "core/scope/reach": (*_CORE, _SCOPE, _PLACES),
     "core/evidence/runs": _CORE,
-    "core/evidence/case": _CORE,
+    "core/evidence/case": (*_CORE, _GATHER),
     "core/lifetime": _CORE,
     "core/limits": _CORE,
     "core/plan": (*_CORE, _OWNERS),
-    "core/state/codec": ("core/test_state_codec.py",),
-    "core/state/document": (*_CORE, _OWNERS),
-    "core/state/record": _CORE,
+    "core/state/codec": (_CODEC,),
+    "core/state/document": (_CODEC, *_CORE),
+    "core/state/record": (*_CORE, _CODEC),
     "core/state/transitions": (*_CORE, _SECOND_LOOK, _OWNERS),
     "core/state/trial": _CORE,
     "core/rules": _CORE,
@@ -58,10 +58,10 @@ TESTS = {
     "core/decision": _CORE,
     "core/windows": ("core/test_windows.py", "core/test_lifetimes.py"),
     "core/admission/grants": ("core/test_admission.py",),
-    "sweep/reconcile": (_OFF_THE_LOOP, *_OPERATOR),
+    "sweep/reconcile": (_OFF_THE_LOOP, _GATHER, _PLACES, *_OPERATOR),
     "sweep/follow_up": _OPERATOR,
-    "sweep/gather": (_DELETE, _SECOND_LOOK, _PLACES, "sweep/test_gather.py", "core/test_leases.py"),
-    "sweep/places": (_PLACES, _SCOPE, "sweep/test_gather.py"),
+    "sweep/gather": (_DELETE, _SECOND_LOOK, _PLACES, _GATHER, "controller/test_state_object.py"),
+    "sweep/places": (_PLACES, _SCOPE, _GATHER),
     "sweep/large_fleets": (_OFF_THE_LOOP,),
 }
 
