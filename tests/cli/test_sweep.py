@@ -120,7 +120,9 @@ def test_dry_run_keeps_a_trial_over_runs_and_shows_it(cli, sweep, aged, vertex, 
     ray.jobs.append(job())
     shown = cli("sweep", "--policy", aged(dryRun=True), "--store", directory_store.url)
     assert "test (DryRun): would delete old" in shown.stdout and "1 used again" in shown.stdout
-    assert sorted(line["event"] for line in stored_lines(directory_store)) == ["usedAgain", "wouldReap"]
+    # The idle stretch gets a line of usage only if the two runs fell in different seconds.
+    events = [line["event"] for line in stored_lines(directory_store) if line["event"] != "usage"]
+    assert sorted(events) == ["usedAgain", "wouldReap"]
     assert (shown.exit_code, vertex.deletes) == (0, [])
 
 
