@@ -118,7 +118,8 @@ class Progress:
         else:
             self._fail("orphan kept", f"{cluster} is kept as {entry['reason']}: {entry['message']}")
             return
-        if grounds != wait.grounds:
+        # A release overwrites its keep, so nobody can tell how long that stood. Either starts a count again.
+        if grounds != wait.grounds or any(keep.until > wait.grounds_since for keep in cluster.keeps[-1:]):
             wait.grounds, wait.grounds_since, wait.sweeps = grounds, now(), 0
             wait.overtaken_by.clear()
         wait.sweeps += 1
