@@ -1,6 +1,6 @@
 """Deletes that outlive their sweep or their process, and what a sweep leaves behind for the next."""
 
-from asyncio import sleep
+from asyncio import Event, sleep
 
 import pytest
 
@@ -178,3 +178,20 @@ async def test_a_dry_run_holds_no_claim_while_its_plan_is_being_written(rig):
     rig.apply(dryRun=True)
     await sleep(5)
     assert (rig.status["summary"]["reapable"], claimed) == (1, [])
+
+
+async def test_a_late_end_is_seen_although_the_sweep_that_first_missed_the_cluster_was_cut_short(rig, audit):
+    orphan, other = rig.orphan(), rig.headerless(region="us-east4")
+    rig.world.delete_takes = None
+    fields = {"registry": None, "selector": {"matchAll": True}, "regions": ["all"], "confirmations": 1}
+    rig.apply(**fields, maxAge="1h", holds=[{"name": other.name}])
+    await sleep(5)
+    rig.edit(dryRun=True)
+    await sleep(400)
+    rig.world.remove(orphan)
+    is_asking = Event()
+    rig.world.before_call = lambda call: (is_asking.set() or sleep(20)) if call.method == "ask" else None
+    await is_asking.wait()
+    rig.edit(maxAge="2h")
+    await sleep(130)
+    assert [line.get("outcome") for line in audit()] == [None, "StillBilling", "AlreadyGone"]

@@ -64,7 +64,10 @@ class Inventory:
         self.listed_since = self.requested_at = asyncio.get_running_loop().time()
         self._next_listing = {}
 
-    async def list_clusters(self, cloud: Cloud, spec: PolicySpec, found: Found) -> Facts:
+    async def list_clusters(
+        self, cloud: Cloud, spec: PolicySpec, found: Found, recorded: Container[Location] = ()
+    ) -> Facts:
+        """`recorded` are the locations of the policy's records, which only a listing can end."""
         began, projects = asyncio.get_running_loop().time(), {**found.named, **found.searched}
         locations = [Location(project, region) for project in sorted(projects) for region in spec.regions]
 
@@ -72,7 +75,7 @@ class Inventory:
             named = place.project in found.named and (
                 not spec.all_regions or place.region in (spec.quota or ())
             )
-            return named or spec.interval.total_seconds() >= EMPTY_LISTED_EVERY
+            return named or place in recorded or spec.interval.total_seconds() >= EMPTY_LISTED_EVERY
 
         turns = self._empty_due(began)
         due = [p for p in locations if p not in self._next_listing or p in turns or is_always_listed(p)]

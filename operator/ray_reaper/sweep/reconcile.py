@@ -13,6 +13,7 @@ from ray_reaper.core.evidence.case import Case, open_cases
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.plan import Plan, PlanContext, make_plan
+from ray_reaper.core.state.record import location_of
 from ray_reaper.core.state.trial import mark_of
 from ray_reaper.sweep.backend import Backend, Order
 from ray_reaper.sweep.delete import Deleter
@@ -59,8 +60,9 @@ def resume(ledger: Ledger, timeout: timedelta) -> None:
 async def _observe(order: Order, backend: Backend) -> Facts:
     spec, ledger = order.spec, backend.ledger
     found = await find_projects(ledger.cloud, spec, since=ledger.inventory.requested_at)
+    recorded = {location_of(identity, record) for identity, record in ledger.state.records.items()}
     # Clusters before runs: the other way round, a run launched in between would seem to have no header.
-    facts = backend.after_listing(await ledger.inventory.list_clusters(ledger.cloud, spec, found))
+    facts = backend.after_listing(await ledger.inventory.list_clusters(ledger.cloud, spec, found, recorded))
     # One source after another, because each answer can settle a cluster and save asking the next.
     cases, opened_on = list[Case](), None
     for source in sources_for_plan(spec, ledger, backend.remembers):

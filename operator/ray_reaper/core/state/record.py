@@ -11,7 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import AwareDatetime, Field
 
 from ray_reaper.api.status import Reason
-from ray_reaper.core.cluster import Identity, RayCluster
+from ray_reaper.core.cluster import Identity, Location, RayCluster
 from ray_reaper.core.cost.estimate import Cost
 from ray_reaper.core.evidence.activity import Activity, Busy, Connected, Idle
 
@@ -120,6 +120,10 @@ def cluster_of(identity: Identity, record: Record) -> RayCluster:
     return RayCluster(
         name, region, resource_name, record.state, record.labels, created, project=record.project
     )
+
+
+def location_of(identity: Identity, record: Record) -> Location:
+    return Location(record.project, identity[0].split("/")[3])
 
 
 def latest(*moments: datetime | None) -> datetime | None:
