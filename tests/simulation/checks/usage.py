@@ -22,6 +22,7 @@ class Reading(NamedTuple):
     since: float
     activity: str
     hourly_cost: float
+    notebook: object = None  # so that one which replaces another between two readings is a change too
 
 
 class Meter:
@@ -100,4 +101,4 @@ def _read(cluster):
     if not cluster.is_up:
         return Reading(now(), "not billed", 0)
     activity = "busy" if cluster.running_work else "connected" if cluster.notebook else "idle"
-    return Reading(now(), activity, round(cluster.nodes * _MACHINE_PER_HOUR, 2))
+    return Reading(now(), activity, round(cluster.nodes * _MACHINE_PER_HOUR, 2), cluster.notebook)
