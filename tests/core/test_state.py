@@ -254,7 +254,9 @@ def test_past_its_capacity_inferred_verdicts_wait_and_proven_ones_do_not(room):
     sweeps = Sweeps(confirmations=1, limits={"maxNoHeader": 9999, "maxDeletes": 9999})
     assert sweeps.sweep([*fleet, cluster()], [finished()]) == ["RunFinished", *["Confirming"] * room]
     assert (len(sweeps.state.records), sweeps.state.left_out) == (room, 1)
-    assert (sweeps.sweep(fleet), sweeps.state.left_out) == (["NoHeader"] * room, 0)
+    was_full = sweeps.state.last_full
+    assert (sweeps.sweep(fleet, ray=Idle()), sweeps.state.left_out) == (["NoHeader"] * room, 0)
+    assert sweeps.state.last_full == was_full == NOW + timedelta(minutes=5)
 
 
 def test_newcomers_push_no_record_out_of_a_full_state(room):
@@ -467,4 +469,42 @@ def test_a_command_does_not_take_a_cluster_that_a_full_policy_left_out_for_long_
 def test_a_policy_with_a_record_of_its_own_goes_by_that():
     sweeps = Sweeps(**NO_REGISTRY, idleTTL="1h", confirmations=1)
     sweeps.sweep(ray=Idle())
-    assert sweeps.sweep(ray=Idle(), peers=Peers(forgotten={cluster().identity: NOW})) == ["Idle"]
+    assert sweeps.sweep(ray=Idle(), peers=Peers(forgotten={cluster().identity: Seen(last_used=NOW)})) == [
+        "Idle"
+    ]
+
+
+def test_a_cluster_that_found_no_room_may_be_busy_until_ray_answers_even_once_it_has_a_record(room):
+    sweeps, fleet, rows = Sweeps(), headerless(room + 1), [finished(f"run-{room:04}")]
+    sweeps.sweep(fleet, rows, ray=BUSY)
+    sweeps.sweep([], unread_regions={"us-central1": Failure("503")})
+    for _ in range(2):
+        assert sweeps.sweep(fleet[-1:], rows, ray=Silent("403", lasting=True)) == ["RayUnreachable"]
+        assert sweeps.plan.decisions[0].message == Naming("too full", without=["last gave"])
+    assert sweeps.sweep(fleet[-1:], rows, ray=Idle()) == ["RunFinished"]
+
+
+@pytest.mark.parametrize(
+    ("age", "left_out", "reason"),
+    [
+        ("2h", 1, "RayUnreachable"),
+        ("40m", 1, "RayUnreachable"),
+        (None, 1, "TooYoung"),
+        ("39m", 1, "NoHeader"),
+        ("2h", 0, "NoHeader"),
+    ],
+)
+def test_a_command_needs_rays_answer_for_a_cluster_that_a_full_policy_may_have_seen(age, left_out, reason):
+    subject, full = (
+        cluster(age=age),
+        PolicyState(last_full=ago("40m")) if left_out else PolicyState(forgotten_at=ago("40m")),
+    )
+    forgotten = forgotten_by([full], [subject])
+    plan = plan_of([subject], [finished("other")], ray=Silent("503"), peers=Peers(forgotten=forgotten))
+    assert (plan.decisions[0].reason, forgotten[subject.identity].in_use) == (reason, reason != "NoHeader")
+
+
+def test_a_command_says_that_idle_time_counts_from_another_policys_loss():
+    peers = Peers(forgotten=forgotten_by([PolicyState(forgotten_at=ago("5m"))], [cluster()]))
+    plan = plan_of([cluster()], spec=policy(**NO_REGISTRY, idleTTL="1h"), ray=Idle(), peers=peers)
+    assert plan.decisions[0].message == Naming("memory", "5m ago")

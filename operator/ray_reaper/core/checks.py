@@ -248,7 +248,9 @@ def ray_unreachable(case: Case) -> str | None:
         return None
     cause = f": {one_line(case.activity.cause, 160)}" if isinstance(case.activity, Failure) else ""
     doubt = "so it is not known to be idle"
-    if case.may_still_be_busy:
+    if case.may_still_be_busy and case.seen.answered_at is None:
+        doubt = "and may have been busy while a policy's memory was too full to record it"
+    elif case.may_still_be_busy:
         doubt = f"and was {case.seen.activity} when it last gave one{say.seen_by(case)}"
     return f"Ray gave no usable answer, {doubt}{cause}"
 

@@ -126,5 +126,6 @@ def _load(policy: Json, stored: Json | None, now: datetime) -> Loaded:
     # An earlier policy of this name left it. Keep what it observed, and drop what it decided.
     left = loaded.state
     records = {key: Record(record.project, record.seen) for key, record in left.records.items()}
-    state = PolicyState(records=records, forgotten_at=left.forgotten_at, store=left.store, outage=left.outage)
+    state = PolicyState(records=records, forgotten_at=left.forgotten_at, last_full=left.last_full)
+    state = replace(state, store=left.store, outage=left.outage)
     return Loaded(state, loaded.status)

@@ -23,7 +23,7 @@ from ray_reaper.core.holds import (
 from ray_reaper.core.lifetime import Lifetime, lifetime_of
 from ray_reaper.core.scope.projects import Project
 from ray_reaper.core.scope.reach import Places, Reach
-from ray_reaper.core.state.document import PolicyState
+from ray_reaper.core.state.document import PolicyState, may_have_seen
 from ray_reaper.core.state.record import Record, Seen, latest, merged, observed
 
 # A launcher renews once a minute, so it can write a row that long after its last renewal, by another clock.
@@ -156,8 +156,8 @@ def open_cases(
         binding = [held for held in naming if held.may_bind(cluster, facts.places)]
         keep = store.keeps.get(cluster.identity) if store else None
         in_force = keep if keep and store and store.now < keep.until else None
-        forgotten_at = latest(state.forgotten_at, facts.peers.forgotten.get(cluster.identity))
-        activity, seen, seen_by = _observe(cluster, facts, state, runs, forgotten_at)
+        activity, seen, seen_by = _observe(cluster, facts, state, runs)
+        forgotten = facts.peers.forgotten.get(cluster.identity)
         yield Case(
             cluster=cluster,
             spec=spec,
@@ -172,7 +172,7 @@ def open_cases(
             record=state.records.get(cluster.identity) or Record(cluster.project),
             seen=seen,
             seen_by=seen_by,
-            forgotten_at=forgotten_at,
+            forgotten_at=latest(state.forgotten_at, forgotten.last_used) if forgotten else state.forgotten_at,
             reaches=[*(reach for held in naming for reach in (held.reach, held.allowance)), *holds.unread],
             places=facts.places,
             lease=read_lease(cluster, facts.store, Outage() if facts.unwritable else state.outage),
@@ -182,11 +182,13 @@ def open_cases(
 
 
 def _observe(
-    cluster: RayCluster, facts: Facts, state: PolicyState, runs: Runs | None, forgotten_at: datetime | None
+    cluster: RayCluster, facts: Facts, state: PolicyState, runs: Runs | None
 ) -> tuple[Activity | None, Seen, Origin | None]:
     """Return Ray's answer, all that is now known, and the other policy that saw the last use, if one did."""
     record, asked_at = state.records.get(cluster.identity), facts.probed_at or facts.now
-    own = record.seen if record else Seen(last_used=forgotten_at)
+    own = record.seen if record else may_have_seen(state, cluster)
+    if not record and (forgotten := facts.peers.forgotten.get(cluster.identity)):
+        own = merged(own, forgotten)
     theirs, origin = facts.peers.seen.get(cluster.identity, (None, None))
     last = merged(own, theirs) if theirs else own
 

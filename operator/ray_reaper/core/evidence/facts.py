@@ -48,8 +48,8 @@ class Peers:
     seen: Mapping[Identity, tuple[Seen, Origin]] = field(default_factory=dict)
     holds: Holds = NO_HOLDS
     stop: tuple[str, Origin] | None = None  # an operator's emergency stop
-    # For a cluster that another policy may have seen in use, until when that policy lost or left out records.
-    forgotten: Mapping[Identity, datetime] = field(default_factory=dict)
+    # What another policy may have seen of a cluster, if it lost records or had no room for them.
+    forgotten: Mapping[Identity, Seen] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import timedelta
 from enum import StrEnum
 from hashlib import blake2b
 
@@ -14,7 +14,7 @@ from ray_reaper.api.status import Entry, StoredHold
 from ray_reaper.core.cluster import Identity, RayCluster
 from ray_reaper.core.evidence.lease import Outage
 from ray_reaper.core.scope.reach import EVERYWHERE, Places, Reach
-from ray_reaper.core.state.record import Record
+from ray_reaper.core.state.record import Record, Seen, merged
 
 MOST_RECORDS = 10_000
 # For a record whose cluster is not seen, and for a document that is not written.
@@ -62,6 +62,7 @@ class PolicyState:
     left_out: int = 0  # selected clusters that got no record at the last sweep
     # Records were lost or left out until then, so a cluster without one may have been in use.
     forgotten_at: AwareDatetime | None = None
+    last_full: AwareDatetime | None = None  # the last sweep at which some record found no room
     last_sweep: AwareDatetime | None = None
     sweep_before: AwareDatetime | None = None
     departed: tuple[tuple[Identity, Record], ...] = ()  # ended records, until their usage is written
@@ -98,13 +99,22 @@ class PolicyState:
     earlier_specs: tuple[str, ...] = ()
 
 
-def forgotten_by(states: Iterable[PolicyState], clusters: Sequence[RayCluster]) -> dict[Identity, datetime]:
-    """Return until when each cluster may have had a sign of life that one of these policies did not keep."""
-    found, unknown = dict[Identity, datetime](), Places()
-    for state, moment in ((each, each.forgotten_at) for each in states if each.forgotten_at):
+def may_have_seen(state: PolicyState, cluster: RayCluster) -> Seen:
+    """Return what must be assumed of a cluster that the policy has no record of."""
+    created = cluster.create_time
+    was_left_out = state.last_full is not None and (created is None or created <= state.last_full)
+    return Seen(activity="busy" if was_left_out else None, last_used=state.forgotten_at)
+
+
+def forgotten_by(states: Iterable[PolicyState], clusters: Sequence[RayCluster]) -> dict[Identity, Seen]:
+    """Return what these policies may have seen of each cluster, and not kept."""
+    found, unknown = dict[Identity, Seen](), Places()
+    for state in (each for each in states if each.forgotten_at or each.last_full):
         for cluster in (each for each in clusters if each.identity not in state.records):
             if state.reach.may_contain(cluster, unknown) and state.allowance.may_contain(cluster, unknown):
-                found[cluster.identity] = max(moment, found.get(cluster.identity, moment))
+                found[cluster.identity] = merged(
+                    may_have_seen(state, cluster), found.get(cluster.identity, Seen())
+                )
     return found
 
 

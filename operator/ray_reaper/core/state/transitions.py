@@ -105,21 +105,18 @@ def after_judging(
             waits = identity not in listed and (cluster.region in unread or facts.coverage.unfound)
             unseen[identity] = record._replace(planned=record.planned if waits else None, due=None)
 
-    records, forgotten_at = selected | unseen, state.forgotten_at
+    records = selected | unseen
     if len(records) > MOST_RECORDS:
         # A delete must be followed up, and a count, once begun, must not be pushed out by a newcomer.
         order = in_turns(list(records), lambda key: records[key].project)
         order.sort(key=lambda key: (not records[key].delete, key in unseen, key not in state.records))
         lost = (facts.now if key in selected else records[key].seen.last_used for key in order[MOST_RECORDS:])
-        records, forgotten_at = (
-            {key: records[key] for key in order[:MOST_RECORDS]},
-            latest(forgotten_at, *lost),
-        )
+        state = replace(state, forgotten_at=latest(state.forgotten_at, *lost), last_full=facts.now)
+        records = {key: records[key] for key in order[:MOST_RECORDS]}
     return replace(
         state,
         records=records,
         left_out=sum(identity not in records for identity in selected),
-        forgotten_at=forgotten_at,
         last_sweep=facts.now,
         sweep_before=state.last_sweep,
     ), gone
