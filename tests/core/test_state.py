@@ -14,7 +14,7 @@ from ray_reaper.core.holds import Origin
 from ray_reaper.core.plan import PlanContext
 from ray_reaper.core.state import transitions
 from ray_reaper.core.state.document import PolicyState, digest, forgotten_by, selection_digest
-from ray_reaper.core.state.record import Record, Seen, SentDelete, merged, observed
+from ray_reaper.core.state.record import Record, Seen, SentDelete, location_of, merged, observed
 from tests.support.leased import LEASED_LABELS, LEASES, released, renewed, stored
 from tests.support.scene import (
     LABELS,
@@ -508,3 +508,7 @@ def test_a_command_says_that_idle_time_counts_from_another_policys_loss():
     peers = Peers(forgotten=forgotten_by([PolicyState(forgotten_at=ago("5m"))], [cluster()]))
     plan = plan_of([cluster()], spec=policy(**NO_REGISTRY, idleTTL="1h"), ray=Idle(), peers=peers)
     assert plan.decisions[0].message == Naming("memory", "5m ago")
+
+
+def test_a_record_is_in_the_location_of_its_cluster():
+    assert location_of(cluster().identity, Record("acme-ml")) == cluster().location
