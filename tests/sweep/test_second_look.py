@@ -86,6 +86,7 @@ async def test_a_second_look_that_finds_work_enters_it_in_the_record(can_be_read
     rig.apply(interval="1m")
     await sleep(200)
     await rig.kill()
+    assert "found Busy" in rig.status["recentDeletes"][0]["message"]
     assert (rig.world.deletes, reasons(rig.policy)) == ([], {orphan.name: "RayUnreachable"})
 
 

@@ -75,9 +75,7 @@ def why_not_delete(snapshot: Snapshot) -> Refusal | None:
     """Return why the cluster must stay, or None if its delete may be sent at once."""
     intent, planned, fresh = snapshot.intent, snapshot.planned, snapshot.fresh
     if refusal := _whatever_the_verdict(snapshot):
-        # A changed verdict also ends the cluster's wait for its delete, so the message must not hide it.
-        also = "" if fresh.reason is planned.reason else f"; {_found(fresh)}"
-        return Refusal(refusal.why + also, refusal.unread)
+        return Refusal(with_finding(refusal.why, planned, fresh), refusal.unread)
     if why := _untouchable(intent, fresh):
         return Refusal(why, fresh.rule.unread)
     if why := ray_objection(intent, fresh.case.activity):
@@ -100,6 +98,11 @@ def _whatever_the_verdict(snapshot: Snapshot) -> Refusal | None:
     if snapshot.oldest_answer_age > ANY_ANSWER_FRESH_FOR or snapshot.cluster_age > CLUSTER_FRESH_FOR:
         return Refusal("the answers of its second look were too old by the time that all had come", "vertex")
     return _out_of_scope(snapshot.fresh.case)
+
+
+def with_finding(why: str, planned: Ruling, fresh: Ruling) -> str:
+    """A changed verdict ends the cluster's wait for its delete, so no other obstacle may hide it."""
+    return why if fresh.reason is planned.reason else f"{why}; {_found(fresh)}"
 
 
 def _found(fresh: Ruling) -> str:

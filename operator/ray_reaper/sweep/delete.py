@@ -17,7 +17,7 @@ from ray_reaper.core.cluster import Location, RayCluster
 from ray_reaper.core.decision import Decision, Result
 from ray_reaper.core.evidence.case import open_cases
 from ray_reaper.core.evidence.facts import Facts
-from ray_reaper.core.gate import ANY_ANSWER_FRESH_FOR, Snapshot, why_not_delete
+from ray_reaper.core.gate import ANY_ANSWER_FRESH_FOR, Snapshot, why_not_delete, with_finding
 from ray_reaper.core.holds import Holds
 from ray_reaper.core.rules import Ruling, judge
 from ray_reaper.sweep.admission.slots import SweepSlots
@@ -132,13 +132,15 @@ class Deleter:
                 successor = await self._successor(planned)
                 cluster = await cloud.get(planned.case.cluster, turn)
         except (CloudError, TimeoutError) as error:
+            cause = str(error) or f"it took over {ANY_ANSWER_FRESH_FOR:.0f}s"
+            why = f"no second look could be taken: {cause}"
             # What Ray said must not be lost with the look: if it was busy, its later silence is not idleness.
             if facts.activity and (
                 heard := self._judge(planned, facts, [planned.case.cluster], self._backend.holds())
             ):
                 self._ledger.refused(planned, heard)
-            cause = str(error) or f"it took over {ANY_ANSWER_FRESH_FOR:.0f}s"
-            return self._spared(progress, f"no second look could be taken: {cause}", "vertex")
+                why = with_finding(why, planned, heard)
+            return self._spared(progress, why, "vertex")
         if cluster is None or cluster.identity != planned.case.cluster.identity:
             return self._not_there(cluster, progress)
         if cluster.state == "STOPPING" and progress.unanswered:
