@@ -50,6 +50,8 @@ class Progress:
         if started < self._weather.calm_since or sweep.status["mode"] != "Enforce":
             self._waits.pop(name, None)
             return
+        if last < self._weather.calm_since:
+            self._waits.pop(name, None)  # `sweep` cannot even start while its store is away
         if started - last < orders.interval / 2:
             return
         before, self._waits[name] = self._waits[name], {}
