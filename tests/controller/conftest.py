@@ -5,6 +5,7 @@ import math
 import looptime
 import pytest
 
+from ray_reaper.store.history.writer import HistoryWriter
 from ray_reaper.sweep import large_fleets
 from tests.support.operator_rig import Rig
 
@@ -30,6 +31,17 @@ async def rig(caplog):
         raise rig.kube.violations[0]
     crashes = [record for record in caplog.get_records("call") if record.exc_info]
     assert [record.exc_text for record in crashes if "on purpose" not in str(record.exc_info[1])] == []
+
+
+@pytest.fixture
+def history(rig, directory_store):
+    """The store to which the rig's operator now writes its history."""
+
+    async def at_once(call):
+        return call()
+
+    rig.world.cloud.history = HistoryWriter(directory_store, at_once)
+    return directory_store
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import pytest
 
 from ray_reaper.cloud.errors import DeniedError
 from ray_reaper.store.history.reader import latest_lines
-from ray_reaper.store.history.writer import HistoryWriter
 from tests.support.operator_checks import reaped_total
 from tests.support.operator_rig import PAUSE
 from tests.support.scene import cluster
@@ -15,12 +14,8 @@ pytestmark = pytest.mark.looptime
 
 
 @pytest.fixture
-def last_line(rig, directory_store):
-    async def at_once(call):
-        return call()
-
-    rig.world.cloud.history = HistoryWriter(directory_store, at_once)
-    return lambda: latest_lines(directory_store, "sf-ray-done", pytest.fail, 10)[0]
+def last_line(history):
+    return lambda: latest_lines(history, "sf-ray-done", pytest.fail, 10)[0]
 
 
 def refuse_deletes(call):

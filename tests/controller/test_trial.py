@@ -6,7 +6,6 @@ import pytest
 
 from ray_reaper.core.cluster import Pool
 from ray_reaper.core.evidence.activity import Busy, Silent
-from ray_reaper.store.history.writer import HistoryWriter
 from tests.controller.test_notices import notifying
 from tests.support.history import stored_lines
 from tests.support.operator_checks import reasons
@@ -65,11 +64,7 @@ async def test_dashboard_that_hangs_hides_no_use_of_another_cluster(rig):
     assert figures(rig) == (2, 1, 0)
 
 
-async def test_history_has_each_event_and_its_backlog_is_a_metric(rig, directory_store):
-    async def at_once(call):
-        return call()
-
-    rig.world.cloud.history = HistoryWriter(directory_store, at_once)
+async def test_history_has_each_event_and_its_backlog_is_a_metric(rig, history):
     leaving, _ = rig.orphan("leaving"), rig.orphan("back")
     rig.apply(dryRun=True)
     await sleep(0.5)
@@ -77,7 +72,7 @@ async def test_history_has_each_event_and_its_backlog_is_a_metric(rig, directory
     rig.world.remove(leaving)
     rig.world.ray["sf-ray-back"] = BUSY
     await sleep(70)
-    lines = sorted((line["name"], line["event"]) for line in stored_lines(directory_store))
+    lines = sorted((line["name"], line["event"]) for line in stored_lines(history))
     assert lines == [
         ("sf-ray-back", "usedAgain"),
         ("sf-ray-back", "wouldReap"),
@@ -85,7 +80,7 @@ async def test_history_has_each_event_and_its_backlog_is_a_metric(rig, directory
         ("sf-ray-leaving", "wouldReap"),
     ]
     assert rig.metric("history_pending_lines", None) == 0
-    assert len(directory_store.list_prefix("state/trials/", 10, 10)) == 1
+    assert len(history.list_prefix("state/trials/", 10, 10)) == 1
 
 
 async def test_trial_counts_every_cluster_of_a_large_fleet(rig):

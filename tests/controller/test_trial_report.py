@@ -9,24 +9,19 @@ import pytest
 from ray_reaper.cloud.errors import DeniedError
 from ray_reaper.core.history.query import Grouping, Period
 from ray_reaper.store.history.reader import HistoryReader, tally_of
-from ray_reaper.store.history.writer import HistoryWriter
 from tests.controller.test_trial import BUSY, DOLLAR_A_MINUTE
 
 pytestmark = pytest.mark.looptime
 
 
 @pytest.fixture
-def reported(rig, directory_store):
-    async def at_once(call):
-        return call()
-
+def reported(rig, history):
     def total():
-        reader = HistoryReader(directory_store, pytest.fail)
+        reader = HistoryReader(history, pytest.fail)
         period = Period.last(timedelta(days=1), rig.world.cloud.now())
         found = tally_of(reader, period, Grouping.parse("policy"), lambda *_: None).total
         return found.reaped, found.would_have_reaped, found.used_again, found.avoidable.amount
 
-    rig.world.cloud.history = HistoryWriter(directory_store, at_once)
     return total
 
 

@@ -20,22 +20,32 @@ from tests.support.scene import NO_REGISTRY, cluster, policy
 pytestmark = pytest.mark.looptime
 
 
-async def test_work_that_ray_reported_is_remembered_although_the_cluster_could_not_be_read():
+@pytest.mark.parametrize(
+    ("before", "after", "fields", "can_be_read"),
+    [
+        (Silent("524"), Silent("524"), {"idleTTL": "1h"}, False),
+        (Idle(), Silent("403", lasting=True), {}, False),
+        (Idle(), Silent("403", lasting=True), {}, True),
+    ],
+)
+async def test_work_that_a_second_look_finds_is_told_and_remembered(before, after, fields, can_be_read):
     rig = Rig()
-    orphan, answers = rig.orphan(), iter([Silent("524"), Busy(("a job",))])
+    orphan, answers = rig.orphan(), iter([before, Busy(("a job",))])
 
     def react(call):
         if call.method == "ask":
-            rig.world.ray[orphan.name] = next(answers, Silent("524"))
-        elif call.method == "get" and rig.world.elapsed < 30:
+            rig.world.ray[orphan.name] = next(answers, after)
+        elif call.method == "get" and rig.world.elapsed < 30 and not can_be_read:
             raise CloudError("403")
 
     rig.world.before_call = react
     rig.start()
-    rig.apply(idleTTL="1h")
+    rig.apply(**fields)
     await sleep(200)
     await rig.kill()
     assert (rig.world.deletes, reasons(rig.policy)) == ([], {orphan.name: "RayUnreachable"})
+    if isinstance(before, Idle):  # after silence the plan waits, so there is no second look to tell of
+        assert "found Busy" in rig.status["recentDeletes"][0]["message"]
 
 
 async def test_a_keep_that_lands_while_the_cluster_is_read_spares_it():
@@ -68,26 +78,6 @@ async def test_a_project_stays_in_the_plan_when_its_folder_is_denied_in_a_second
     spec = PolicySpec.parse({"scope": {"folders": [1]}, "regions": ["us-central1"], **rules})
     assert [result.outcome for result in await reap(world, spec)] == ["Spared"]
     assert len((await preview(world.cloud, spec)).due) == 1
-
-
-@pytest.mark.parametrize("can_be_read", [True, False])
-async def test_a_second_look_that_finds_work_enters_it_in_the_record(can_be_read):
-    rig = Rig()
-    orphan, answers = rig.orphan(), iter([Idle(), Busy(("a job",))])
-
-    def react(call):
-        if call.method == "ask":
-            rig.world.ray[orphan.name] = next(answers, Silent("403", lasting=True))
-        elif call.method == "get" and rig.world.elapsed < 30 and not can_be_read:
-            raise CloudError("403")
-
-    rig.world.before_call = react
-    rig.start()
-    rig.apply(interval="1m")
-    await sleep(200)
-    await rig.kill()
-    assert "found Busy" in rig.status["recentDeletes"][0]["message"]
-    assert (rig.world.deletes, reasons(rig.policy)) == ([], {orphan.name: "RayUnreachable"})
 
 
 async def test_a_command_does_not_forget_in_its_second_look_that_its_plan_found_work(caplog):
