@@ -78,10 +78,10 @@ class History:
 
     def play(self, tally=None):
         """Raise BrokenInvariantError if a guarantee breaks."""
-        only = limits.STILL_HOLD if self.is_cramped else ()
+        waived = limits.WAIVED if self.is_cramped else ()
         with (
             limits.shrunk(self.seed) if self.is_cramped else nullcontext(),
-            Simulation(self.seed, tally, self.namespaces, self.has_store, only=only) as sim,
+            Simulation(self.seed, tally, self.namespaces, self.has_store, waived=waived) as sim,
         ):
             sim.tally["simulated: histories with tiny limits"] += self.is_cramped
             sim.tally["simulated: histories"] += 1

@@ -1,6 +1,6 @@
 """The product's limits on size, made so small that a fleet of a few clusters passes them.
 
-Past a limit clusters may wait, and figures may be short. No delete may do harm, or be miscounted.
+Past a limit clusters may wait, and figures may be short. Every check of a delete still holds.
 """
 
 import random
@@ -9,9 +9,11 @@ from functools import partialmethod
 from unittest.mock import patch
 
 from ray_reaper.cloud.ray.pool import ProbePool
-from tests.simulation.checks.harm import HARMS
 
-STILL_HOLD = (*HARMS, "crash", "wrong cluster", "unaudited", "counted but not gone", "counted but not ours")
+WAIVED = (
+    *("orphan kept", "overlooked", "never started", "starved", "crowded out", "no sweep"),
+    *("silently stuck", "no outcome", "trial"),
+)
 _TINY = {
     "core.state.transitions.MOST_RECORDS": 2,
     "core.state.transitions._MOST_NEWS": 1,

@@ -38,11 +38,11 @@ class Simulation(logging.Handler):
     """Call whatever changes the world through `do`, and let time pass with `wait`."""
 
     def __init__(
-        self, seed=0, tally=None, namespaces=(HOME,), has_store=False, writes_history=False, only=()
+        self, seed=0, tally=None, namespaces=(HOME,), has_store=False, writes_history=False, waived=()
     ):
         super().__init__()
         self.namespaces = namespaces
-        self._only = only  # if any are given, other invariants are not checked
+        self._waived = waived  # invariants that are not checked
         self.operator_has_store = has_store  # from its next start
         self.writes_history = writes_history
         self.numbers = itertools.count(1)  # for names that must differ
@@ -242,7 +242,7 @@ class Simulation(logging.Handler):
                 self._fail("miscounted", f"{name} counts {counted}, which is less than its audit lines")
 
     def _fail(self, invariant, detail):
-        if self._only and invariant not in self._only:
+        if invariant in self._waived:
             return
         # Not raised here: the operator would catch it.
         if self._broken is None:

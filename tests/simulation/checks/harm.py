@@ -11,8 +11,6 @@ from tests.simulation.checks.excuses import EXCUSES
 from tests.simulation.clock import now
 from tests.simulation.world.truth import TERMINAL
 
-HARMS = ("had work", "had a living holder", "was used within its TTL", "was protected", "was paused")
-
 
 class Deletion(NamedTuple):
     world: object
