@@ -265,6 +265,15 @@ def test_newcomers_push_no_record_out_of_a_full_state(room):
     assert sweeps.state.records.keys() == {each.identity for each in fleet}
 
 
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_a_delete_that_is_due_gets_a_record_in_a_full_state(room, dry_run):
+    sweeps, fleet = Sweeps(dryRun=dry_run), headerless(room)
+    sweeps.sweep(fleet)
+    assert sweeps.sweep([*fleet, cluster()], [finished()])[0] == "RunFinished"
+    record = sweeps.state.records.get(cluster().identity)
+    assert record is None if dry_run else record.due is not None
+
+
 def test_a_busy_cluster_that_found_no_room_is_not_taken_for_long_idle(room):
     fleet = headerless(room + 1)
     sweeps = Sweeps(idleTTL="1h", confirmations=1)

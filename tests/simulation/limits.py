@@ -12,7 +12,7 @@ from ray_reaper.cloud.ray.pool import ProbePool
 
 WAIVED = (
     *("orphan kept", "overlooked", "never started", "starved", "crowded out", "no sweep"),
-    *("silently stuck", "no outcome", "trial"),
+    *("no outcome", "trial"),
 )
 _TINY = {
     "core.state.transitions.MOST_RECORDS": 2,

@@ -51,6 +51,8 @@ class Honesty:
 
     def _check_stuck_is_reported(self, sweep):
         before = self._due.pop(sweep.policy, {})
+        if any(each["reason"] == "MemoryFull" for each in sweep.status["conditions"]):
+            return  # it is not Ready, and may have no room to note since when a delete is due
         for cluster, entry in sweep.entries.items() if sweep.status["mode"] == "Enforce" else ():
             if entry["verdict"] == "Reap" and cluster not in PROCESS.get().under_way:
                 since = self._due[sweep.policy][cluster] = before.get(cluster, now())

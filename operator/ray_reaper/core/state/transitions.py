@@ -107,9 +107,11 @@ def after_judging(
 
     records = selected | unseen
     if len(records) > MOST_RECORDS:
-        # A delete must be followed up, and a count, once begun, must not be pushed out by a newcomer.
+        # A delete that is sent or due must be followed up. Other newcomers must not push out a count.
+        due = {each.cluster.identity for each in decisions if each.reap and not each.ruling.inferred}
+        deleting = {key for key in records if records[key].delete or (key in due and not state.dry_run)}
         order = in_turns(list(records), lambda key: records[key].project)
-        order.sort(key=lambda key: (not records[key].delete, key in unseen, key not in state.records))
+        order.sort(key=lambda key: (key not in deleting, key in unseen, key not in state.records))
         lost = (facts.now if key in selected else records[key].seen.last_used for key in order[MOST_RECORDS:])
         state = replace(state, forgotten_at=latest(state.forgotten_at, *lost), last_full=facts.now)
         records = {key: records[key] for key in order[:MOST_RECORDS]}
