@@ -15,7 +15,7 @@ from ray_reaper.core.history.query import Grouping, Period
 # A policy, and when its trial began.
 TrialId = tuple[str, datetime | None]
 # What a report needs of a line. It is a bare tuple because a period's digests are sorted in a database.
-Digest = tuple[str, float, int, int, str, str, float, str, bool]
+Digest = tuple[str, float, int, int, str, str, float, str, int]
 DIGEST_FIELDS = (
     "cluster",
     "time",
@@ -158,7 +158,7 @@ class Tally:
                 line.hourly_cost or "",
                 line.last_seen.timestamp() if line.last_seen else time,
                 line.avoidable_dollars or "",
-                kind in (_SENT, _REAPED) and _was_unused(line),
+                int(kind in (_SENT, _REAPED) and _was_unused(line)),  # SQLite takes a bool more slowly
             )
 
     def count(self, digests: Iterable[Digest], marks: Mapping[TrialId, TrialMark]) -> None:
@@ -188,7 +188,7 @@ class Tally:
                     spell.needed = True
             elif kind in (_GONE, _REAPED):
                 if kind == _REAPED:
-                    reaped = reaped or Deletion(key, cost, unused or unused_when_sent)
+                    reaped = reaped or Deletion(key, cost, bool(unused) or unused_when_sent)
                 if not went:
                     for number, spell in spells.items():
                         spell.end = last_seen if number == trial else min(spell.end, time)
@@ -197,7 +197,7 @@ class Tally:
                 went = True
             else:
                 tries.append((time, kind))
-                unused_when_sent = unused if kind == _SENT else unused_when_sent
+                unused_when_sent = bool(unused) if kind == _SENT else unused_when_sent
         if tries and not went:
             self.unverified += _is_unverified(tries)
 

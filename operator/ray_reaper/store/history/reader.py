@@ -45,6 +45,7 @@ _PAGE = 1000
 _AT_ONCE = 10
 _BYTES_AT_ONCE = 4 * 2**20
 _LINES_AT_ONCE = 20_000
+_EVENTS_AT_ONCE = 200  # decoding and storing in batches is faster than one by one
 _TIMEOUT = 20.0
 # After this many, the object is probably not history, and could cause millions of warnings.
 _MOST_DAMAGED_IN_A_ROW = 1000
@@ -167,8 +168,9 @@ def tally_of(reader: HistoryReader, period: Period, grouping: Grouping, progress
     with _scratch_database() as database:
 
         def take(days: Period) -> None:
-            digests = tally.digests(reader.lines_in(days, progress))
-            database.executemany(f"INSERT INTO digests VALUES ({values})", digests)
+            lines = reader.lines_in(days, progress)
+            while batch := list(islice(lines, _EVENTS_AT_ONCE)):
+                database.executemany(f"INSERT INTO digests VALUES ({values})", list(tally.digests(batch)))
 
         database.execute(f"CREATE TABLE digests ({fields})")
         take(Period(period.start, period.end + _WAIT_FOR_OUTCOMES))
