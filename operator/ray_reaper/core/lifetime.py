@@ -52,8 +52,8 @@ class Lifetime:
 
 
 def lifetime_of(cluster: RayCluster, spec: PolicySpec) -> Lifetime:
-    first, *others = (_under(override, spec) for override in _may_apply(cluster, spec))
-    lifetime = _longest([first, *others]) if others else first
+    lifetimes = [_under(override, spec) for override in _may_apply(cluster, spec)]
+    lifetime = _longest(lifetimes) if len(lifetimes) > 1 else lifetimes[0]
     return _with_labels(lifetime, cluster, spec) if spec.obeys_labels else lifetime
 
 

@@ -147,17 +147,20 @@ def open_cases(
     every_hold = [each for each in (own_holds(spec), holds, facts.peers.holds) if each]
     store = facts.store if isinstance(facts.store, StoreEvidence) else None
     rows = facts.registry if isinstance(facts.registry, RegistryRows) else None
+    registry_failure = facts.registry if isinstance(facts.registry, Failure) else None
+    store_failure = facts.store if isinstance(facts.store, Failure) else None
+    outage = Outage() if facts.unwritable else state.outage
     for cluster in selected:
-        run_id, runs = run_id_of(cluster, spec), None
+        identity, run_id, runs = cluster.identity, run_id_of(cluster, spec), None
         # If the registry was not asked about this run id, its rows must not be read as "no header".
         if run_id and rows and run_id in rows.asked:
             runs = runs_of(cluster, run_id, rows, spec, now)
         naming = [held for each in every_hold for held in each.naming(cluster, now)]
         binding = [held for held in naming if held.may_bind(cluster, facts.places)]
-        keep = store.keeps.get(cluster.identity) if store else None
+        keep = store.keeps.get(identity) if store else None
         in_force = keep if keep and store and store.now < keep.until else None
+        record, forgotten = state.records.get(identity), facts.peers.forgotten.get(identity)
         activity, seen, seen_by = _observe(cluster, facts, state, runs)
-        forgotten = facts.peers.forgotten.get(cluster.identity)
         yield Case(
             cluster=cluster,
             spec=spec,
@@ -166,18 +169,18 @@ def open_cases(
             protection=protection_of(cluster, binding, in_force, now),
             run_id=run_id,
             runs=runs,
-            registry_failure=facts.registry if isinstance(facts.registry, Failure) else None,
+            registry_failure=registry_failure,
             activity=activity,
             successor=_successor(cluster, running[cluster.project, cluster.name], spec),
-            record=state.records.get(cluster.identity) or Record(cluster.project),
+            record=record or Record(cluster.project),
             seen=seen,
             seen_by=seen_by,
             forgotten_at=latest(state.forgotten_at, forgotten.last_used) if forgotten else state.forgotten_at,
-            reaches=[*(reach for held in naming for reach in (held.reach, held.allowance)), *holds.unread],
+            reaches=[*[reach for held in naming for reach in (held.reach, held.allowance)], *holds.unread],
             places=facts.places,
-            lease=read_lease(cluster, facts.store, Outage() if facts.unwritable else state.outage),
+            lease=read_lease(cluster, facts.store, outage),
             keep=keep,
-            store_failure=facts.store if isinstance(facts.store, Failure) else None,
+            store_failure=store_failure,
         )
 
 
@@ -185,14 +188,15 @@ def _observe(
     cluster: RayCluster, facts: Facts, state: PolicyState, runs: Runs | None
 ) -> tuple[Activity | None, Seen, Origin | None]:
     """Return Ray's answer, all that is now known, and the other policy that saw the last use, if one did."""
-    record, asked_at = state.records.get(cluster.identity), facts.probed_at or facts.now
+    identity, asked_at = cluster.identity, facts.probed_at or facts.now
+    record = state.records.get(identity)
     own = record.seen if record else may_have_seen(state, cluster)
-    if not record and (forgotten := facts.peers.forgotten.get(cluster.identity)):
+    if not record and (forgotten := facts.peers.forgotten.get(identity)):
         own = merged(own, forgotten)
-    theirs, origin = facts.peers.seen.get(cluster.identity, (None, None))
+    theirs, origin = facts.peers.seen.get(identity, (None, None))
     last = merged(own, theirs) if theirs else own
 
-    activity, signs = facts.activity.get(cluster.identity), list(runs.signs if runs else ())
+    activity, signs = facts.activity.get(identity), list(runs.signs if runs else ())
     if last.activity == "busy" or (last.activity == "connected" and isinstance(activity, Idle)):
         # It may have gone on working through the sweeps that did not see it.
         signs += [state.last_sweep] if record and state.last_sweep else []

@@ -115,7 +115,7 @@ def runs_of(cluster: RayCluster, run_id: str, rows: RegistryRows, spec: PolicySp
         counted.append(row)
         ends.append(end)
 
-    headers = tuple(row for row in counted if row.job_id is None)
+    headers = tuple([row for row in counted if row.job_id is None])
     own = next((row for row in headers if row.run_id == run_id), None)
     repair = _recent_repair(latest, cluster, run_id, spec, now) if len(latest) > 1 else None
     own_end = own and _end_of(own, now)
@@ -123,7 +123,7 @@ def runs_of(cluster: RayCluster, run_id: str, rows: RegistryRows, spec: PolicySp
     finished = bool(headers) and not unended and repair is None
     return Runs(
         headers=headers,
-        jobs=tuple(row for row in counted if row.job_id is not None),
+        jobs=tuple([row for row in counted if row.job_id is not None]),
         set_aside=tuple(set_aside),
         own_header=own,
         unended=tuple(unended),
