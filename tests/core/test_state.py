@@ -33,6 +33,7 @@ from tests.support.wording import Naming
 
 BUSY = Busy(("Serve application model is deployed",))
 LIVE = header("RUNNING")
+KEPT = {**LABELS, "ray-reaper-keep": "true"}
 
 
 @pytest.fixture
@@ -259,9 +260,14 @@ def test_past_its_capacity_inferred_verdicts_wait_and_proven_ones_do_not(room):
     assert sweeps.state.last_full == was_full == NOW + timedelta(minutes=5)
 
 
-def test_newcomers_push_no_record_out_of_a_full_state(room):
-    sweeps, fleet = Sweeps(), headerless(room)
-    sweeps.sweep(fleet), sweeps.sweep([cluster("a-newcomer"), *fleet])
+@pytest.mark.parametrize(
+    ("labels", "newcomers_labels"),
+    [(LABELS, LABELS), (KEPT, LABELS), (LABELS, KEPT)],
+    ids=["all planned", "only the newcomer is planned", "only the newcomer is kept"],
+)
+def test_newcomers_push_no_record_out_of_a_full_state(room, labels, newcomers_labels):
+    sweeps, fleet = Sweeps(), [replace(each, labels=labels) for each in headerless(room)]
+    sweeps.sweep(fleet), sweeps.sweep([cluster("a-newcomer", labels=newcomers_labels), *fleet])
     assert sweeps.state.records.keys() == {each.identity for each in fleet}
 
 
