@@ -21,11 +21,12 @@ def _orphan(launches, dashboard):
 def piped(cli, policy):
     """Run a command on what kubectl prints for policies with these statuses. The first one judges."""
 
-    def run(command, *statuses):
+    def run(command, *statuses, **metadata):
         items = [
             yaml.safe_load(policy(f"policy-{number}").read_text()) | {"status": status}
             for number, status in enumerate(statuses)
         ]
+        items[-1]["metadata"] |= metadata
         listing = yaml.safe_dump({"kind": "List", "items": items})
         return cli(*command, "--policy", "-", "--name", "policy-0", stdin=listing)
 
@@ -64,6 +65,19 @@ def test_an_orphan_with_no_keep_in_the_operators_store_is_deleted(piped, vertex,
 def test_yes_is_refused_if_the_policys_status_forbids_deletes(piped, vertex, command, statuses, cause):
     result = piped([*command, "--yes"], *statuses)
     assert (result.exit_code, vertex.deletes, cause in result.stderr) == (3, [], True)
+
+
+@each_command
+def test_yes_is_refused_while_a_status_is_behind_its_spec(piped, vertex, command):
+    result = piped([*command, "--yes"], {}, {"observedGeneration": 1}, generation=2)
+    assert (result.exit_code, vertex.deletes) == (3, [])
+    assert "has not yet handled the last edit of policy-1" in result.stderr
+
+
+@pytest.mark.parametrize("observed", [2, -1, None, "1"], ids=["current", "new", "absent", "not a number"])
+def test_a_status_that_is_not_behind_its_spec_forbids_nothing(piped, vertex, observed):
+    assert piped(["reap-clusters", "--yes"], {"observedGeneration": observed}, generation=2).exit_code == 0
+    assert vertex.names() == []
 
 
 @pytest.mark.parametrize("command", [("reap-clusters",), ("why", "sf-ray-done")], ids=" ".join)

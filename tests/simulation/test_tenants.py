@@ -33,7 +33,23 @@ def run_for(sim, seconds):
     sim.settle()
 
 
-@pytest.mark.parametrize("edit", [{"project": LAB}, {"misspelt": True, "holds": ()}], ids=str)
+each_edit_that_stalls = pytest.mark.parametrize(
+    "edit", [{"project": LAB}, {"misspelt": True, "holds": ()}], ids=str
+)
+
+
+@each_edit_that_stalls
+def test_a_command_deletes_nothing_until_the_operator_has_read_an_edit_that_hides_a_hold(sim, edit):
+    sim.do(sim.apply, ML_POLICY, Orders(holds=EVERYTHING))
+    sim.do(sim.apply, PLATFORM, Orders())
+    cluster = orphan(sim)
+    sim.wait(300)
+    sim.silence_watch()
+    sim.do(sim.edit, ML_POLICY, **edit)
+    assert commands.reap_clusters(sim, PLATFORM) == commands.remove(sim, PLATFORM, cluster, "--force") == 3
+
+
+@each_edit_that_stalls
 def test_a_hold_binds_the_operator_and_the_commands_whatever_stalls_its_policy(sim, edit):
     sim.do(sim.apply, ML_POLICY, Orders(holds=EVERYTHING))
     cluster = orphan(sim)

@@ -55,6 +55,10 @@ def _why_forbidden(target: Target) -> str | None:
             return f"{status} names the store {store}, whose keeps are not in {target.store}: {fix}"
         if manifest.has_condition("StoreReadable") and not target.store:
             return f"{status} shows that its operator has a store, which may have keeps: pass it with --store"
+        # If the edit stalls the policy, its earlier holds still bind, and no status shows them yet.
+        if manifest.has_unhandled_edit():
+            edit = f"the last edit of {manifest.full_name}, which may hide its holds"
+            return f"the operator has not yet handled {edit}: get it again shortly, or remove its status"
     return None
 
 

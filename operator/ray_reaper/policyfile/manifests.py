@@ -104,6 +104,12 @@ class Manifest:
                 return one_line(condition.get("message") or _PAUSED, 400)
         return _PAUSED if self._part("status").get("mode") == Mode.PAUSED else None
 
+    def has_unhandled_edit(self) -> bool:
+        """Return whether the status describes an earlier spec."""
+        observed = self._part("status").get("observedGeneration")
+        current = self._part("metadata").get("generation")
+        return isinstance(observed, int) and isinstance(current, int) and 0 < observed < current
+
     def is_stalled(self) -> bool:
         conditions = self.status_entries("conditions")
         return any(each.get("type") == "Stalled" and each.get("status") == "True" for each in conditions)
