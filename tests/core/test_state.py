@@ -15,6 +15,7 @@ from ray_reaper.core.plan import PlanContext
 from ray_reaper.core.state import transitions
 from ray_reaper.core.state.document import PolicyState, digest, forgotten_by, selection_digest
 from ray_reaper.core.state.record import Record, Seen, SentDelete, location_of, merged, observed
+from ray_reaper.store.documents import Documents
 from tests.support.leased import LEASED_LABELS, LEASES, released, renewed, stored
 from tests.support.scene import (
     LABELS,
@@ -56,6 +57,16 @@ def test_the_count_starts_again_after_a_second_look_that_gives_another_reason(ro
     assert [sweeps.sweep() for _ in range(3)][-1] == ["NoHeader"]
     look_again(sweeps, cluster(), rows)
     assert sweeps.sweep() == sweeps.sweep() == [reason]
+
+
+def test_policies_still_overlap_after_a_second_look():
+    sweeps, documents = Sweeps(), Documents(None, lambda: NOW)
+    sweeps.sweep(rows=[finished()])
+    documents.publish("theirs", replace(sweeps.state, policy="theirs"))
+    sweeps.elapsed += timedelta(seconds=5)
+    look_again(sweeps, cluster(), [LIVE])
+    documents.publish("ours", sweeps.state)
+    assert documents.overlapping("ours") == ["theirs"]
 
 
 def test_work_that_only_a_second_look_saw_is_remembered():

@@ -42,6 +42,15 @@ def test_a_cluster_counts_once_and_bills_until_it_was_last_seen():
     assert run.events == ["wouldReap", "gone"]
 
 
+def test_a_second_look_from_before_the_trial_takes_nothing_from_its_bill():
+    run = DryRun()
+    run.sweep()
+    record = run.record()
+    looked_again = record._replace(seen=record.seen._replace(listed_at=NOW + timedelta(minutes=30)))
+    run.state = transitions.with_records(run.state, {cluster().identity: looked_again})
+    assert run.sweep() == (1, 0, 1, "2.00")
+
+
 def test_an_earlier_delete_that_ends_during_the_trial_leaves_its_figures_alone():
     run = DryRun()
     assert [run.sweep(), run.sweep()][-1] == (1, 0, 1, "2.00")

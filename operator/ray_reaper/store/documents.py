@@ -19,7 +19,7 @@ from ray_reaper.core.evidence.facts import Peers
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.holds import NO_HOLDS, Holds, Origin, restored_holds
 from ray_reaper.core.state.codec import MOST_BYTES, decode_state
-from ray_reaper.core.state.document import REMEMBERED_FOR, PolicyState, forgotten_by
+from ray_reaper.core.state.document import REMEMBERED_FOR, PolicyState, forgotten_by, last_swept
 from ray_reaper.core.state.record import Seen, merged
 from ray_reaper.store import objects
 from ray_reaper.store.interface import DamagedError, Store, fetch
@@ -113,7 +113,7 @@ class Documents:
 
         def selects(key: str, identity: Identity) -> bool:
             state = self._own[key].state
-            return state.records[identity].seen.listed_at == state.last_sweep and not state.paused
+            return last_swept(state, state.records[identity]) == state.last_sweep and not state.paused
 
         shared = (each for each in self._own[own_key].state.records if len(self._keys_of[each]) > 1)
         others = {

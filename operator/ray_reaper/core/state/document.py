@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
 from hashlib import blake2b
 
@@ -97,6 +97,11 @@ class PolicyState:
     generation: int = 0
     spec_digest: str = ""
     earlier_specs: tuple[str, ...] = ()
+
+
+def last_swept(state: PolicyState, record: Record) -> datetime | None:
+    """Return when a sweep last selected the cluster. A second look after that sweep does not count."""
+    return min(filter(None, (record.seen.listed_at, state.last_sweep)), default=None)
 
 
 def may_have_seen(state: PolicyState, cluster: RayCluster) -> Seen:

@@ -16,7 +16,7 @@ from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.runs import CLOCK_SLACK
 from ray_reaper.core.history.lines import HistoryEvent, HistoryLine, event_line
 from ray_reaper.core.history.marks import Billed, TrialMark, cluster_key
-from ray_reaper.core.state.document import Change, Kind, PolicyState, TrialTotals, rules_digest
+from ray_reaper.core.state.document import Change, Kind, PolicyState, TrialTotals, last_swept, rules_digest
 from ray_reaper.core.state.record import Record, Watch, cluster_of
 
 _MOST_LISTED = 20
@@ -61,7 +61,7 @@ def after_dry_run(
             continue
         if watch := case.record.watch:
             # Rounded, since the other digits would take a twentieth of a full state's room.
-            watch = watch._replace(dollars=round(watch.dollars + _billed_since(case.record, decision), 6))
+            watch = watch._replace(dollars=round(watch.dollars + _billed_since(last, decision), 6))
             if not watch.used_again and (use := _use(watch, case)):
                 watch = watch._replace(used_again=True)
                 when = f"it would have been reaped at {format_time(watch.since)} ({watch.reason})"
@@ -141,11 +141,11 @@ def _gone_lines(
             yield replace(line, last_seen=record.seen.listed_at, avoidable_dollars=billed)
 
 
-def _billed_since(last: Record, decision: Decision) -> float:
-    now = decision.ruling.case.now
-    hours = max((now - (last.seen.listed_at or now)).total_seconds(), 0) / 3600
+def _billed_since(last: PolicyState, decision: Decision) -> float:
+    record, now = decision.ruling.case.record, decision.ruling.case.now
+    hours = max((now - (last_swept(last, record) or now)).total_seconds(), 0) / 3600
     # If its cost changed between two sweeps, the lower counts.
-    return hours * min(decision.hourly_cost or 0, last.hourly_cost or 0)
+    return hours * min(decision.hourly_cost or 0, record.hourly_cost or 0)
 
 
 def _use(watch: Watch, case: Case) -> str | None:
