@@ -92,6 +92,25 @@ async def test_a_resumed_delete_records_the_resource_but_never_a_namesakes(rig, 
     assert line.resource == (None if is_replaced else {"name": "ours"})
 
 
+@pytest.mark.parametrize(
+    ("edit", "seconds"),
+    [({"suspend": True}, 60), ({"minAge": "soon"}, 60), ({"deleteTimeout": "soon"}, 300)],
+    ids=["suspended", "stalled", "the timeout itself is invalid"],
+)
+async def test_a_policy_that_is_not_swept_resumes_a_delete_with_its_own_timeout(rig, audit, edit, seconds):
+    rig.orphan()
+    rig.world.delete_takes = 9999
+    rig.apply(deleteTimeout="1m")
+    await sleep(5)
+    await rig.kill()
+    rig.edit(**edit)
+    rig.start()
+    await sleep(seconds - 5)
+    assert audit()[-1]["event"] == "delete.started"
+    await sleep(10)
+    assert audit()[-1]["outcome"] == "StillBilling"
+
+
 async def test_a_dry_run_does_not_stand_in_the_way_of_a_policy_that_enforces(rig):
     orphan = rig.orphan()
     rig.apply("trial", dryRun=True)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.section import PolicyError
 from ray_reaper.api.status import StoredHold
+from ray_reaper.api.values.fields import parse_positive
 from ray_reaper.core.holds import BindingHold, binding_holds, stored_holds
 from ray_reaper.core.scope.reach import EVERYWHERE, Reach
 from ray_reaper.core.state.document import PolicyState
@@ -21,6 +23,7 @@ class Policy:
     generation: int
     spec: PolicySpec | Halt
     holds: Sequence[BindingHold]
+    delete_timeout: timedelta
     reach: Reach
     allowance: Reach = EVERYWHERE
     request: str | None = None  # its sweep-requested-at
@@ -44,9 +47,16 @@ def read_policy(
     spec = _spec_or_halt(raw, endpoints, why_refused)
     stalled = isinstance(spec, Halt) and spec.stalled
     holds = binding_holds(key, raw.get("spec"), earlier_holds if stalled else (), allowance)
-    return Policy(
-        key, generation, spec, holds, EVERYWHERE if stalled else Reach.of_spec(raw["spec"]), allowance
-    )
+    reach = EVERYWHERE if stalled else Reach.of_spec(raw["spec"])
+    return Policy(key, generation, spec, holds, _delete_timeout(raw), reach, allowance)
+
+
+def _delete_timeout(raw: dict[str, Any]) -> timedelta:
+    """Read it apart from the spec, since a suspended or stalled policy still follows up its deletes."""
+    try:
+        return parse_positive(raw["spec"]["deleteTimeout"])
+    except (LookupError, TypeError, ValueError):
+        return parse_positive(PolicySpec.model_fields["delete_timeout"].default)
 
 
 def _spec_or_halt(

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.api.status import Mode, Reason, Summary
@@ -19,8 +19,6 @@ from ray_reaper.sweep.result import PAUSED, SUSPENDED, SWEEP_FAILED, Halt
 from ray_reaper.sweep.shared import Shared
 from ray_reaper.views.conditions import faults_of
 
-_DELETE_TIMEOUT_WITHOUT_SPEC = timedelta(minutes=5)
-
 logger = logging.getLogger(__name__)
 
 
@@ -29,7 +27,7 @@ class Worker:
         self.backend, self.ledger, self.notifier = backend, backend.ledger, Notifier(backend, post)
         spec = backend.policy.spec
         self.ledger.keeps_news = isinstance(spec, PolicySpec) and spec.notify is not None
-        resume(self.ledger, _DELETE_TIMEOUT_WITHOUT_SPEC if isinstance(spec, Halt) else spec.delete_timeout)
+        resume(self.ledger, backend.policy.delete_timeout)
         if self.ledger.deletes:
             self.notifier.tell_after(self.ledger.deletes)
 

@@ -35,7 +35,7 @@ _AT_LEAST_A_SECOND = "must be at least 1s, or 0 to turn the policy off"
 GO_DURATION = "^(0|([0-9.]+(ns|us|ms|s|m|h))+)$"
 
 
-def _parse_positive(value: object) -> timedelta:
+def parse_positive(value: object) -> timedelta:
     if not (duration := durations.parse_duration(value)):
         raise ValueError(_POSITIVE)
     return duration
@@ -66,7 +66,7 @@ _IS_INTERVAL = rule(
     _AT_LEAST_A_SECOND,
 )
 Duration = Annotated[timedelta, _duration(durations.parse_duration)]
-PositiveDuration = Annotated[timedelta, _duration(_parse_positive, _IS_POSITIVE)]
+PositiveDuration = Annotated[timedelta, _duration(parse_positive, _IS_POSITIVE)]
 Interval = Annotated[timedelta, _duration(_parse_interval, _IS_INTERVAL)]
 _MATCHES_TTL, _NOT_ZERO = matches(f"^never$|{durations.PATTERN}"), matches("[1-9]|never")
 _IS_TTL = rule(f"type(self) == int ? self == 0 : {_MATCHES_TTL}", f"not a duration: {_TTL_FORMS}")
