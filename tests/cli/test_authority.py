@@ -72,6 +72,8 @@ def test_yes_is_refused_while_a_status_is_behind_its_spec(piped, vertex, command
     result = piped([*command, "--yes"], {}, {"observedGeneration": 1}, generation=2)
     assert (result.exit_code, vertex.deletes) == (3, [])
     assert "has not yet handled the last edit of policy-1" in result.stderr
+    # The rest of the status must stay, since it names the store whose keeps protect clusters.
+    assert "leave out status.observedGeneration" in result.stderr
 
 
 @pytest.mark.parametrize("observed", [2, -1, None, "1"], ids=["current", "new", "absent", "not a number"])

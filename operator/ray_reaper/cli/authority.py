@@ -58,7 +58,8 @@ def _why_forbidden(target: Target) -> str | None:
         # If the edit stalls the policy, its earlier holds still bind, and no status shows them yet.
         if manifest.has_unhandled_edit():
             edit = f"the last edit of {manifest.full_name}, which may hide its holds"
-            return f"the operator has not yet handled {edit}: get it again shortly, or remove its status"
+            fix = "get it again shortly or, if the operator is down, leave out status.observedGeneration"
+            return f"the operator has not yet handled {edit}: {fix}"
     return None
 
 
