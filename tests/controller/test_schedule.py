@@ -6,15 +6,17 @@ from asyncio import sleep
 from collections import Counter, defaultdict
 from datetime import datetime
 from itertools import pairwise
+from unittest.mock import Mock
 
 import pytest
 
 from ray_reaper.controller.manager import RESYNC_EVERY
 from ray_reaper.policyfile.applied import LAST_APPLIED
+from ray_reaper.sweep import large_fleets
 from ray_reaper.sweep.endpoints import Endpoints
 from tests.support.operator_checks import condition, conditions_of, reasons
 from tests.support.operator_rig import POLICY
-from tests.support.scene import NO_REGISTRY
+from tests.support.scene import NO_REGISTRY, cluster
 from tests.support.wording import Naming
 
 pytestmark = pytest.mark.looptime
@@ -49,6 +51,20 @@ async def test_sweeps_resume_within_an_interval_once_the_state_can_be_written_ag
     rig.kube.heal()
     await sleep(45)
     assert len(sweeps(rig)) > failed + 1
+
+
+@pytest.mark.parametrize(("clusters", "young_collections", "full"), [(3, 5, 1), (3, 4, 0), (2, 9, 0)])
+async def test_a_full_collection_that_is_nearly_due_follows_a_large_sweep(
+    rig, monkeypatch, clusters, young_collections, full
+):
+    collector = Mock(get_count=lambda: (0, 0, young_collections))
+    monkeypatch.setattr(large_fleets, "gc", collector)
+    monkeypatch.setattr(large_fleets, "LARGE", 2)
+    for number in range(clusters):
+        rig.world.put(cluster(f"run-{number}"))
+    rig.apply()
+    await sleep(30)
+    assert (len(sweeps(rig)), collector.collect.call_count) == (1, full)
 
 
 async def test_edit_is_swept_at_once(rig):

@@ -17,6 +17,7 @@ from ray_reaper.controller.http.metrics import Metrics, PolicyMetrics
 from ray_reaper.controller.notifier import Post
 from ray_reaper.controller.worker import Worker
 from ray_reaper.core import windows
+from ray_reaper.sweep.large_fleets import collect_after_sweep
 from ray_reaper.sweep.result import Halt
 from ray_reaper.views.events import Event
 
@@ -102,6 +103,7 @@ class Scheduler:
                     next_due = clock() + _HALT_REPEATED_EVERY
                 else:
                     next_due = await self._sweep(spec)
+                    collect_after_sweep(len(self._ledger.state.records))
                 self._due = min(self._due, next_due)
 
     def _next_start(self) -> float:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import secrets
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -66,7 +65,8 @@ class Documents:
         self.store, self._now = store, now
         self.stored: dict[str, Document] = {}  # other processes', by key
         self._own: dict[str, Document] = {}
-        self._keys_of: dict[Identity, set[str]] = defaultdict(set)  # the documents that record each cluster
+        # The documents that record each cluster. Tuples of text cost the garbage collector nothing.
+        self._keys_of: dict[Identity, tuple[str, ...]] = {}
         self._holds_and_stop: tuple[Holds, tuple[str, Origin] | None] = NO_HOLDS, None
         self._reading = SharedCall(self._read_all, _SHARED_FOR)
 
@@ -98,9 +98,8 @@ class Documents:
         """Return what other policies saw of these clusters, and the stored documents' holds and stop."""
         seen: dict[Identity, tuple[Seen, Origin]] = {}
         for identity in (cluster.identity for cluster in clusters if cluster.identity in self._keys_of):
-            documents = (
-                self._own.get(key) or self.stored[key] for key in sorted(self._keys_of[identity] - {own_key})
-            )
+            keys = sorted(key for key in self._keys_of[identity] if key != own_key)
+            documents = (self._own.get(key) or self.stored[key] for key in keys)
             if reports := [(each.state.records[identity].seen, each.origin) for each in documents]:
                 together = reduce(merged, (report for report, _ in reports))
                 _, source = max(reports, key=lambda r: (r[0].last_used == together.last_used, r[0].in_use))
@@ -120,8 +119,8 @@ class Documents:
             key
             for identity in shared
             if selects(own_key, identity)
-            for key in self._keys_of[identity] - {own_key}
-            if key in self._own and selects(key, identity)
+            for key in self._keys_of[identity]
+            if key != own_key and key in self._own and selects(key, identity)
         }
         return sorted(self._own[key].state.policy for key in others)
 
@@ -179,11 +178,10 @@ class Documents:
             return
         before = last.state.records.keys() if last else set[Identity]()
         for identity in before - state.records.keys():
-            self._keys_of[identity].discard(key)
-            if not self._keys_of[identity]:
-                del self._keys_of[identity]
+            if others := tuple(each for each in self._keys_of.pop(identity) if each != key):
+                self._keys_of[identity] = others
         for identity in state.records.keys() - before:
-            self._keys_of[identity].add(key)
+            self._keys_of[identity] = (*self._keys_of.get(identity, ()), key)
 
     def _collect_holds_and_stop(self) -> None:
         documents = [(each.origin, each.state) for _, each in sorted(self.stored.items())]
