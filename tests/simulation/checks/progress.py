@@ -51,7 +51,8 @@ class Progress:
             self._waits.pop(name, None)
             return
         if last < self._weather.calm_since:
-            self._waits.pop(name, None)  # `sweep` cannot even start while its store is away
+            # A fault came and went since the last sweep. `sweep` cannot even start while its store is away.
+            self._waits.pop(name, None)
         if started - last < orders.interval / 2:
             return
         before, self._waits[name] = self._waits[name], {}
