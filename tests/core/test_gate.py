@@ -75,7 +75,7 @@ def test_the_first_look(decision, activity, expected):
 )
 def test_the_second_look(fresh, expected):
     case = replace(fresh.ruling.case, activity=fresh.ruling.case.activity or Idle())
-    assert allowed(lambda intent: ask(intent, replace(fresh.ruling, case=case))) == expected
+    assert allowed(lambda intent: ask(intent, fresh.ruling._replace(case=case))) == expected
 
 
 def test_only_a_refusal_with_no_flag_offers_the_flags():

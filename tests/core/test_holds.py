@@ -126,7 +126,7 @@ def test_the_most_exact_hold_gives_the_reason():
 
 def test_holds_that_could_not_be_read_are_not_taken_for_none():
     unread = {reach("folders/7"): "403"}
-    assert decide(holds=Holds(unread=unread)).ruling.case.reaches == [*unread]
+    assert decide(holds=Holds(unread=unread)).ruling.case.reaches == (*unread,)
 
 
 @pytest.mark.parametrize(

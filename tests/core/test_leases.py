@@ -195,8 +195,8 @@ def test_a_release_is_no_proof_while_ray_may_yet_answer():
 @pytest.mark.parametrize(("max_age", "wanted"), [(None, [False, True]), ("1h", [True, True])])
 def test_a_command_asks_ray_under_a_held_lease_only_past_max_age(max_age, wanted):
     spec = policy(**LEASES, maxAge=max_age)
-    cases = [decide(LEASED, spec=spec, store=stored(each("1m"))).ruling.case for each in (renewed, released)]
-    assert list(map(needs_ray, cases)) == wanted
+    rulings = [decide(LEASED, spec=spec, store=stored(each("1m"))).ruling for each in (renewed, released)]
+    assert list(map(needs_ray, rulings)) == wanted
 
 
 def sweep_with(sweeps, *holders, keep=None, **facts):

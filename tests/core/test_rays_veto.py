@@ -123,6 +123,5 @@ def test_silence_after_work_is_unjudged_if_it_stops_idle_time_from_starting(fiel
 
 
 def test_a_command_asks_ray_wherever_an_idle_ttl_runs_but_not_a_resource_without_ray():
-    case = decide(rows=[LIVE], spec=policy(idleTTL="1d")).ruling.case
-    assert needs_ray(case)
+    assert needs_ray(decide(rows=[LIVE], spec=policy(idleTTL="1d")).ruling)
     assert not cluster(is_ray=False).may_run_ray

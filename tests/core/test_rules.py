@@ -539,7 +539,7 @@ def test_the_registry_is_needed_only_where_it_could_matter(subject, wanted):
     ],
 )
 def test_ray_is_needed_only_where_it_could_matter(subject, rows, spec, wanted):
-    assert needs_ray(decide(subject, rows, spec=spec).ruling.case) is wanted
+    assert needs_ray(decide(subject, rows, spec=spec).ruling) is wanted
 
 
 @pytest.mark.parametrize(("rows", "spec"), [([LIVE], policy()), ([], policy(**NO_REGISTRY, maxAge="1d"))])

@@ -11,11 +11,11 @@ from ray_reaper.core.holds import NO_HOLDS
 from ray_reaper.core.state.document import PolicyState
 from ray_reaper.core.state.record import Planned, Record
 from ray_reaper.sweep import services
-from ray_reaper.sweep.gather import sources_for_plan
+from ray_reaper.sweep.gather import ray_for_plan
 from ray_reaper.sweep.ledger import Ledger
 from ray_reaper.sweep.shared import Shared
 from tests.support.memory_cloud import MemoryCloud
-from tests.support.scene import NO_REGISTRY, NOW, cluster, policy
+from tests.support.scene import NO_REGISTRY, NOW, cluster, header, policy
 
 pytestmark = pytest.mark.looptime
 
@@ -113,6 +113,20 @@ async def test_only_a_sweep_that_remembers_asks_the_ray_of_a_protected_cluster(r
     assert len(world.times("ask")) == asked
 
 
+@pytest.mark.parametrize(
+    ("slow", "reason", "activity"), [("query", "MaxAgeExceeded", Idle()), ("ask", "RunLive", None)]
+)
+async def test_a_command_reaps_for_an_age_that_passes_as_it_runs_only_if_it_asked_ray(slow, reason, activity):
+    nearly_old, old = cluster("nearly", age="59m57s"), cluster("old")
+    world = MemoryCloud([nearly_old, old], [header("RUNNING", run) for run in ("nearly", "old")])
+    world.before_call = lambda call: asyncio.sleep(5 if call.method == slow else 0)
+    plan = await preview(world.cloud, policy(maxAge="1h"))
+    assert sorted((d.cluster.name, d.reason, d.ruling.case.activity) for d in plan.decisions) == [
+        (nearly_old.name, reason, activity),
+        (old.name, "MaxAgeExceeded", Idle()),
+    ]
+
+
 async def test_the_dashboards_of_planned_clusters_are_asked_first():
     planned, kept = cluster("planned"), cluster("kept")
     records = {
@@ -120,7 +134,7 @@ async def test_the_dashboards_of_planned_clusters_are_asked_first():
         planned.identity: Record("p", planned=Planned("Idle", NOW, 1, NOW)),
     }
     ledger = Ledger(MemoryCloud().cloud, Shared(), "", PolicyState(records=records))
-    assert sources_for_plan(policy(), ledger, remembers=True)[-1].probe.keywords["due"] == {planned.identity}
+    assert ray_for_plan(ledger).probe.keywords["due"] == {planned.identity}
 
 
 @pytest.mark.parametrize(

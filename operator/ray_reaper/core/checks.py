@@ -15,6 +15,7 @@ from ray_reaper.core.evidence.store import LEASE_LABEL
 from ray_reaper.core.lifetime import Span
 
 _LONGEST_PROVISIONING = timedelta(hours=2)
+_LONG_RUN = timedelta(days=1)
 _OPEN_NOTEBOOK = "a notebook is connected, but has run nothing on Ray"
 
 
@@ -206,9 +207,7 @@ def run_live(case: Case) -> str | None:
         sentence = f"{say.row_status(row)} (began {say.ago(row.created_at, case)})"
         if case.spec.leases and case.lease and case.lease.ended_for is not None and not case.lease_ended:
             sentence += f"; {case.lease.sentence}, but a row that is newer may be another launcher's"
-        if case.now - row.created_at > timedelta(days=1) and not (
-            case.lifetime.idle or case.lifetime.max_age.ends
-        ):
+        if case.now - row.created_at > _LONG_RUN and not (case.lifetime.idle or case.lifetime.max_age.ends):
             sentence += (
                 "; a killed launcher leaves its row live for ever, which idleTTL or maxAge would catch"
             )

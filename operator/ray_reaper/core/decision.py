@@ -1,7 +1,8 @@
 """A cluster's line in a plan, and how its delete ended."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from ray_reaper.api.status import Entry, Outcome, Reason, Verdict
 from ray_reaper.api.values.times import format_time
@@ -12,8 +13,7 @@ from ray_reaper.core.rules import Ruling
 from ray_reaper.core.state.record import StillBilling
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(NamedTuple):
     """A ruling after the limits, which may have turned its Reap into a Keep."""
 
     ruling: Ruling
@@ -40,7 +40,7 @@ class Decision:
 
     def held_back(self, reason: Reason, why: str, reap_at: datetime | None = None) -> "Decision":
         message = f"{self.message}; {why}"
-        return replace(self, verdict=Verdict.KEEP, reason=reason, message=message, reap_at=reap_at)
+        return self._replace(verdict=Verdict.KEEP, reason=reason, message=message, reap_at=reap_at)
 
     def entry(self, billing: StillBilling | None = None) -> Entry:
         case = self.ruling.case

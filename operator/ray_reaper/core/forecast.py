@@ -25,7 +25,7 @@ def with_reap_time(decision: Decision, confirmed: bool) -> Decision:
         if (ruling := judge(replace(case, now=case.now + wait))).reap:
             if confirmed:
                 wait += time_to_confirm(ruling)
-            return replace(decision, reap_at=windows.first_open(spec.windows, case.now + wait))
+            return decision._replace(reap_at=windows.first_open(spec.windows, case.now + wait))
     return decision
 
 
@@ -37,10 +37,10 @@ def time_to_confirm(ruling: Ruling) -> timedelta:
 
 
 def _times_left(case: Case) -> Iterator[timedelta]:
-    if case.age is None:
+    if (age := case.age) is None:
         return
     lifetime, max_ttl, lease = case.lifetime, case.spec.max_ttl, case.lease
-    left = [lifetime.max_age.length - case.age + timedelta(microseconds=1)]
+    left = [lifetime.max_age.length - age + timedelta.resolution] if lifetime.max_age.ends else []
     if (since := case.unused_since) and (ttl := lifetime.idle if case.idle_since else lifetime.connected):
         left.append(ttl.length - (case.now - since))
     if max_ttl and case.finished and case.finished_at:
@@ -48,7 +48,7 @@ def _times_left(case: Case) -> Iterator[timedelta]:
     if max_ttl and lease and lease.ended_for is not None:
         left.append(max_ttl - lease.ended_for)
     for each in left:
-        yield from {each, max(each, case.spec.min_age - case.age)}
+        yield from {each, max(each, case.spec.min_age - age)}
 
 
 def forecast_of(decisions: Sequence[Decision]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """From facts to a plan: the rules, the records, then the limits."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -18,7 +18,7 @@ from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.forecast import with_reap_time
 from ray_reaper.core.history.lines import HistoryLine, with_project_labels
 from ray_reaper.core.holds import NO_HOLDS, Holds
-from ray_reaper.core.rules import judge, unread_source
+from ray_reaper.core.rules import Ruling, judge, unread_source
 from ray_reaper.core.scope.fairness import in_turns
 from ray_reaper.core.state import stretches, transitions, trial
 from ray_reaper.core.state.document import Change, Kind, PolicyState
@@ -108,16 +108,22 @@ def make_plan(
     prices: PriceList,
     holds: Holds = NO_HOLDS,
     context: PlanContext | None = None,
+    kept: Mapping[Identity, Ruling] = {},
 ) -> Plan:
-    """Judge each selected cluster, then limit. A command has no context, and skips the confirmations."""
+    """Judge each selected cluster, then limit.
+
+    A command has no context, and skips the confirmations. It has already judged the clusters in `kept`.
+    """
     if context is None:
-        plan = _limited(_judged(spec, facts, prices, holds, PolicyState()), (), "")[0]
+        rulings = [*kept.values(), *map(judge, open_cases(spec, facts, holds, skipping=kept))]
+        plan = _limited(_plan_of(rulings, spec, facts, prices, was_tripped=False), (), "")[0]
         return replace(plan, spared=[with_reap_time(each, confirmed=False) for each in plan.spared])
 
     last = transitions.before_judging(context.state, spec, facts, context.generation, context.paused)
     last = trial.under_spec(last, spec, facts.now)
     facts = replace(facts, resources=[c for c in facts.resources if c.identity not in context.gone])
-    plan = _judged(spec, facts, prices, holds, last)
+    rulings = list(map(judge, open_cases(spec, facts, holds, last)))
+    plan = _plan_of(rulings, spec, facts, prices, was_tripped=last.breaker_generation is not None)
 
     state, gone = transitions.after_judging(last, plan.decisions, facts, context.under_way)
     state = stretches.after_sweep(last, state, plan.decisions, facts)
@@ -140,13 +146,14 @@ def make_plan(
     return replace(_only_selected(plan), state=state, changes=changes, lines=lines, late_ends=late_ends)
 
 
-def _judged(spec: PolicySpec, facts: Facts, prices: PriceList, holds: Holds, state: PolicyState) -> Plan:
+def _plan_of(
+    rulings: Sequence[Ruling], spec: PolicySpec, facts: Facts, prices: PriceList, was_tripped: bool
+) -> Plan:
     """Return the rules' verdicts, held back only where so many agree that the evidence is in doubt."""
     cost_of = cost_by_shape(prices, spec.prices)
-    rulings = map(judge, open_cases(spec, facts, holds, state))
     decisions = sorted((Decision.of(ruling, cost_of(ruling.case.cluster)) for ruling in rulings), key=_rank)
     condemned = [decision for decision in decisions if decision.reap]
-    doubts = limits.doubts_about(condemned, spec, facts, was_tripped=state.breaker_generation is not None)
+    doubts = limits.doubts_about(condemned, spec, facts, was_tripped)
     selected = {decision.cluster.identity for decision in decisions}
     unmanaged = [
         cluster for cluster in facts.resources if cluster.is_ray and cluster.identity not in selected

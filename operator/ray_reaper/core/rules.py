@@ -1,14 +1,15 @@
 """The rules, in order, with their traits. The first that fits a cluster gives its verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cache
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from ray_reaper.api.status import Reason, Verdict
 from ray_reaper.core import checks as fits
+from ray_reaper.core.cluster import Identity
 from ray_reaper.core.evidence.activity import Connected, Idle
 from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.facts import Facts
@@ -103,11 +104,9 @@ RULES = (
 # fmt: on
 RULE_REASONS = frozenset(rule.reason for rule in RULES)  # any other is a limit's
 _BEFORE_REGISTRY = tuple(takewhile(lambda rule: rule.unread != "registry", RULES))
-_BEFORE_RAY = tuple(takewhile(lambda rule: not rule.needs_ray, RULES))
 
 
-@dataclass(frozen=True, slots=True)
-class Ruling:
+class Ruling(NamedTuple):
     """What the rules say of a cluster, before any limit."""
 
     case: Case
@@ -177,8 +176,18 @@ def needs_registry(case: Case) -> bool:
     return not any(rule.check(case) for rule in _BEFORE_REGISTRY)
 
 
-def needs_ray(case: Case) -> bool:
-    """Return whether a caller that remembers nothing must ask Ray. It may skip what it would keep anyway."""
-    if not case.cluster.may_run_ray or any(rule.check(case) for rule in _BEFORE_RAY):
+def needs_ray(ruling: Ruling) -> bool:
+    """Return whether Ray's answer could matter to a ruling that was made without one."""
+    case = ruling.case
+    if not (case.cluster.may_run_ray and ruling.rule.needs_ray):
         return False
-    return bool(case.lifetime.idle) or judge(replace(case, activity=Idle())).reap
+    if ruling.reap or case.lifetime.idle:
+        return True
+    # Without idleTTL, an idle Ray can only show that work which was seen earlier has ended.
+    return case.ray_objects and judge(replace(case, activity=Idle())).reap
+
+
+def kept_without_ray(cases: Iterable[Case]) -> dict[Identity, Ruling]:
+    """Return the rulings that keep their cluster whatever Ray would say."""
+    rulings = map(judge, cases)
+    return {each.case.cluster.identity: each for each in rulings if not (each.reap or needs_ray(each))}

@@ -65,7 +65,7 @@ class Deleter:
             if progress.trail:
                 progress.trail.ended(result, self._cloud.history)
         # The second look's sentence, since it names the work that maxAge ended.
-        entry = (replace(decision, message=progress.trail.message) if progress.trail else decision).entry()
+        entry = (decision._replace(message=progress.trail.message) if progress.trail else decision).entry()
         record = self._ledger.state.records.get(identity, decision.ruling.case.record)
         self._ledger.end(identity, entry, record, result)
 

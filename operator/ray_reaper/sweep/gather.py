@@ -14,7 +14,7 @@ from ray_reaper.core.evidence.case import Case
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.evidence.lease import Standing
-from ray_reaper.core.rules import needs_ray, needs_registry
+from ray_reaper.core.rules import needs_registry
 from ray_reaper.sweep.ledger import Ledger
 from ray_reaper.sweep.places import PlaceSource, ProjectLabelSource
 from ray_reaper.sweep.services import Cloud
@@ -35,18 +35,20 @@ async def gather_evidence(sources: Sequence[Source], cases: Sequence[Case], fact
     return facts
 
 
-def sources_for_plan(spec: PolicySpec, ledger: Ledger, remembers: bool) -> list[Source]:
-    cloud, records = ledger.cloud, ledger.state.records
-    # If there is no time to ask every dashboard, those of the clusters that are about to go come first.
-    due = {key for key, record in records.items() if record.planned}
-    ask_rays = partial(cloud.ask_rays, due=due, asker=ledger.key)
+def sources_before_ray(spec: PolicySpec, ledger: Ledger, remembers: bool) -> list[Source]:
+    cloud = ledger.cloud
     return [
         StoreSource(cloud, ledger.key, ledger.inventory.listed_since),
         PlaceSource.for_plan(cloud),
         *([ProjectLabelSource(cloud.finder)] if remembers and cloud.history and cloud.finder else []),
         *([RegistrySource(cloud, spec)] if spec.registry else []),
-        RaySource(cloud, _has_ray if remembers else needs_ray, ask_rays),
     ]
+
+
+def ray_for_plan(ledger: Ledger) -> "RaySource":
+    # If there is no time to ask every dashboard, those of the clusters that are about to go come first.
+    due = {key for key, record in ledger.state.records.items() if record.planned}
+    return RaySource(ledger.cloud, partial(ledger.cloud.ask_rays, due=due, asker=ledger.key))
 
 
 def sources_for_second_look(spec: PolicySpec, ledger: Ledger) -> list[Source]:
@@ -61,12 +63,8 @@ def sources_for_second_look(spec: PolicySpec, ledger: Ledger) -> list[Source]:
         WriteProbe(cloud),
         PlaceSource.for_second_look(cloud),
         *([RegistrySource(cloud, spec)] if spec.registry else []),
-        RaySource(cloud, _has_ray, at_once),
+        RaySource(cloud, at_once),
     ]
-
-
-def _has_ray(case: Case) -> bool:
-    return case.cluster.may_run_ray
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,9 +111,8 @@ class RegistrySource:
 @dataclass(frozen=True, slots=True)
 class RaySource:
     cloud: Cloud
-    wanted: Callable[[Case], bool]
     probe: Callable[[Sequence[RayCluster]], Awaitable[dict[Identity, Activity]]]
 
     async def ask(self, cases: Sequence[Case]) -> Evidence:
-        began, clusters = self.cloud.now(), [case.cluster for case in cases if self.wanted(case)]
+        began, clusters = self.cloud.now(), [case.cluster for case in cases if case.cluster.may_run_ray]
         return partial(replace, activity=await self.probe(clusters), probed_at=began)

@@ -8,17 +8,19 @@ from functools import partial, reduce
 from typing import Any
 
 from ray_reaper.api.status import Mode
+from ray_reaper.core.cluster import Identity
 from ray_reaper.core.cost.prices import built_in_prices
 from ray_reaper.core.evidence.case import Case, open_cases
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
 from ray_reaper.core.plan import Plan, PlanContext, make_plan
+from ray_reaper.core.rules import Ruling, kept_without_ray
 from ray_reaper.core.state.record import location_of
 from ray_reaper.core.state.trial import mark_of
 from ray_reaper.sweep.backend import Backend, Order
 from ray_reaper.sweep.delete import Deleter
 from ray_reaper.sweep.follow_up import end_late, verify_accepted
-from ray_reaper.sweep.gather import gather_evidence, sources_for_plan
+from ray_reaper.sweep.gather import gather_evidence, ray_for_plan, sources_before_ray
 from ray_reaper.sweep.large_fleets import off_the_loop
 from ray_reaper.sweep.ledger import Ledger
 from ray_reaper.sweep.result import PAUSED, Pause, SweepResult
@@ -29,8 +31,8 @@ async def reconcile(order: Order, backend: Backend, next_sweep: datetime | None 
     """Return once the plan is committed. Its deletes go on in `backend.ledger.deletes`."""
     ledger, claims = backend.ledger, backend.ledger.shared.claims
     started = ledger.cloud.now()
-    facts = await _observe(order, backend)
-    plan = await _decide(order, backend, facts, started, next_sweep)
+    facts, kept = await _observe(order, backend)
+    plan = await _decide(order, backend, facts, kept, started, next_sweep)
 
     # A plan that was made in a thread may not know of another policy's latest deletes.
     free = [d for d in plan.due if d.cluster.identity not in claims.under_way.keys() | claims.gone]
@@ -57,7 +59,8 @@ def resume(ledger: Ledger, timeout: timedelta) -> None:
             _start(ledger, verify_accepted(ledger, identity, record, timeout), identity[0])
 
 
-async def _observe(order: Order, backend: Backend) -> Facts:
+async def _observe(order: Order, backend: Backend) -> tuple[Facts, dict[Identity, Ruling]]:
+    """Return the facts, and the rulings on the clusters that a command keeps without asking Ray."""
     spec, ledger = order.spec, backend.ledger
     found = await find_projects(ledger.cloud, spec, since=ledger.inventory.requested_at)
     recorded = {location_of(identity, record) for identity, record in ledger.state.records.items()}
@@ -65,16 +68,28 @@ async def _observe(order: Order, backend: Backend) -> Facts:
     facts = backend.after_listing(await ledger.inventory.list_clusters(ledger.cloud, spec, found, recorded))
     # One source after another, because each answer can settle a cluster and save asking the next.
     cases, opened_on = list[Case](), None
-    for source in sources_for_plan(spec, ledger, backend.remembers):
+    for source in sources_before_ray(spec, ledger, backend.remembers):
         if facts != opened_on:  # a source that had nothing to add leaves the cases as they are
             opened_on, opening = facts, open_cases(spec, facts, backend.holds())
             cases = await off_the_loop(len(facts.resources), partial(list, opening))
         facts = await gather_evidence([source], cases, facts)
-    return facts
+
+    # A policy that remembers asks every Ray, since a later verdict may need to know of today's work.
+    kept = dict[Identity, Ruling]()
+    if not backend.remembers:
+        opening = open_cases(spec, replace(facts, now=ledger.cloud.now()), backend.holds())
+        kept = await off_the_loop(len(facts.resources), partial(kept_without_ray, opening))
+    undecided = [case for case in cases if case.cluster.identity not in kept]
+    return await gather_evidence([ray_for_plan(ledger)], undecided, facts), kept
 
 
 async def _decide(
-    order: Order, backend: Backend, facts: Facts, started: datetime, next_sweep: datetime | None
+    order: Order,
+    backend: Backend,
+    facts: Facts,
+    kept: dict[Identity, Ruling],
+    started: datetime,
+    next_sweep: datetime | None,
 ) -> Plan:
     """Make the plan, and enter it in the ledger."""
     spec, ledger, claims = order.spec, backend.ledger, backend.ledger.shared.claims
@@ -85,9 +100,8 @@ async def _decide(
     paused = pause is not None and (pause.reason == PAUSED or ledger.state.paused)
     context = PlanContext(ledger.state, generation, mode, paused, set(claims.under_way), set(claims.gone))
     facts = replace(facts, now=ledger.cloud.now(), unwritable=ledger.result.unwritable)
-    planner = partial(
-        make_plan, spec, facts, built_in_prices(), backend.holds(), context if backend.remembers else None
-    )
+    remembered = context if backend.remembers else None
+    planner = partial(make_plan, spec, facts, built_in_prices(), backend.holds(), remembered, kept)
 
     meanwhile = ledger.meanwhile = []
     try:

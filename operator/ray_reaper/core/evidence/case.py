@@ -1,12 +1,12 @@
 """All that is known of one selected cluster, gathered so that a rule needs nothing else."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from ray_reaper.api.policy import PolicySpec
-from ray_reaper.core.cluster import RayCluster, run_id_of, why_unselected
+from ray_reaper.core.cluster import Identity, RayCluster, run_id_of, why_unselected
 from ray_reaper.core.evidence.activity import Activity, Busy, Connected, Idle, Silent, Unclear
 from ray_reaper.core.evidence.facts import Facts
 from ray_reaper.core.evidence.failure import Failure
@@ -135,7 +135,11 @@ class Case:
 
 
 def open_cases(
-    spec: PolicySpec, facts: Facts, holds: Holds = NO_HOLDS, state: PolicyState | None = None
+    spec: PolicySpec,
+    facts: Facts,
+    holds: Holds = NO_HOLDS,
+    state: PolicyState | None = None,
+    skipping: Container[Identity] = (),
 ) -> Iterator[Case]:
     """Yield a case for each cluster that the policy selects."""
     selected = [cluster for cluster in facts.resources if why_unselected(cluster, spec) is None]
@@ -151,7 +155,9 @@ def open_cases(
     store_failure = facts.store if isinstance(facts.store, Failure) else None
     outage = Outage() if facts.unwritable else state.outage
     for cluster in selected:
-        identity, run_id, runs = cluster.identity, run_id_of(cluster, spec), None
+        if (identity := cluster.identity) in skipping:
+            continue
+        run_id, runs = run_id_of(cluster, spec), None
         # If the registry was not asked about this run id, its rows must not be read as "no header".
         if run_id and rows and run_id in rows.asked:
             runs = runs_of(cluster, run_id, rows, spec, now)
@@ -176,7 +182,7 @@ def open_cases(
             seen=seen,
             seen_by=seen_by,
             forgotten_at=latest(state.forgotten_at, forgotten.last_used) if forgotten else state.forgotten_at,
-            reaches=[*[reach for held in naming for reach in (held.reach, held.allowance)], *holds.unread],
+            reaches=(*[reach for held in naming for reach in (held.reach, held.allowance)], *holds.unread),
             places=facts.places,
             lease=read_lease(cluster, facts.store, outage),
             keep=keep,

@@ -85,7 +85,7 @@ class Runs(NamedTuple):
     proven: bool
     ended_at: datetime | None  # the latest end, if every end is known
     lookalike_end: datetime | None  # the latest end of the rows that match only once folded
-    signs: Sequence[datetime]  # of life: each row's creation and end
+    signs: tuple[datetime, ...]  # of life: each row's creation and end
     table_is_empty: bool
 
 
@@ -134,7 +134,7 @@ def runs_of(cluster: RayCluster, run_id: str, rows: RegistryRows, spec: PolicySp
         proven=finished and own is not None and (ran_on_it or rows.statuses_are_proof),
         ended_at=max(filter(None, ends)) if ends and None not in ends else None,
         lookalike_end=max(lookalike_ends, default=None),
-        signs=[sign for row in matching for sign in (row.created_at, _end_of(row, now)) if sign],
+        signs=tuple([sign for row in matching for sign in (row.created_at, _end_of(row, now)) if sign]),
         table_is_empty=rows.table_is_empty,
     )
 

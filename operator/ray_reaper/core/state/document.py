@@ -19,6 +19,7 @@ from ray_reaper.core.state.record import Record, Seen, merged
 MOST_RECORDS = 10_000
 # For a record whose cluster is not seen, and for a document that is not written.
 REMEMBERED_FOR = timedelta(days=30)
+_NOTHING_SEEN = Seen()
 
 
 class Kind(StrEnum):
@@ -106,6 +107,8 @@ def last_swept(state: PolicyState, record: Record) -> datetime | None:
 
 def may_have_seen(state: PolicyState, cluster: RayCluster) -> Seen:
     """Return what must be assumed of a cluster that the policy has no record of."""
+    if not (state.last_full or state.forgotten_at):
+        return _NOTHING_SEEN
     created = cluster.create_time
     was_left_out = state.last_full is not None and (created is None or created <= state.last_full)
     return Seen(activity="busy" if was_left_out else None, last_used=state.forgotten_at)
