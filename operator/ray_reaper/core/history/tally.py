@@ -9,11 +9,13 @@ from operator import itemgetter
 
 from ray_reaper.api.status import Outcome, Reason
 from ray_reaper.core.history.lines import HistoryEvent, HistoryLine
-from ray_reaper.core.history.marks import TrialMark, cluster_key
+from ray_reaper.core.history.marks import Billed, TrialMark, cluster_key
 from ray_reaper.core.history.query import Grouping, Period
 
 # A policy, and when its trial began.
 TrialId = tuple[str, datetime | None]
+# Until when in the period a trial followed its clusters, and what each had billed.
+_Followed = tuple[float, Mapping[str, Billed]]
 # What a report needs of a line. It is a bare tuple because a period's digests are sorted in a database.
 Digest = tuple[str, float, int, int, str, str, float, str, int]
 DIGEST_FIELDS = (
@@ -162,11 +164,15 @@ class Tally:
             )
 
     def count(self, digests: Iterable[Digest], marks: Mapping[TrialId, TrialMark]) -> None:
-        numbered = {self.trials[trial]: mark for trial, mark in marks.items() if trial in self.trials}
+        numbered = {
+            self.trials[trial]: (min(mark.last_sweep.timestamp(), self._end), mark.billed)
+            for trial, mark in marks.items()
+            if trial in self.trials
+        }
         for _, of_cluster in groupby(digests, itemgetter(0)):
             self._count_cluster(of_cluster, numbered)
 
-    def _count_cluster(self, digests: Iterable[Digest], marks: Mapping[int, TrialMark]) -> None:
+    def _count_cluster(self, digests: Iterable[Digest], marks: Mapping[int, _Followed]) -> None:
         spells: dict[int, Spell] = {}  # by trial
         used: list[str] = []  # the keys under which it was used again
         reaped: Deletion | None = None
@@ -176,10 +182,10 @@ class Tally:
             cost = float(price) if price else None
             if kind == _WOULD_REAP:
                 spell = spells.setdefault(trial, Spell(key, cost, time, time))
-                if mark := marks.get(trial):
-                    spell.end = min(mark.last_sweep.timestamp(), self._end)
-                    if cluster in mark.billed:
-                        spell.settle(*mark.billed[cluster], self._end)
+                if trial in marks:
+                    spell.end, bills = marks[trial]
+                    if cluster in bills:
+                        spell.settle(*bills[cluster], self._end)
             elif kind == _USED_AGAIN:
                 if time >= self._start:
                     used.append(spells[trial].key if trial in spells else key)
