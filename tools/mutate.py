@@ -62,7 +62,7 @@ TESTS = {
     "sweep/follow_up": _OPERATOR,
     "sweep/gather": (_DELETE, _SECOND_LOOK, _PLACES, _GATHER, "controller/test_state_object.py"),
     "sweep/places": (_PLACES, _SCOPE, _GATHER),
-    "sweep/large_fleets": (_OFF_THE_LOOP,),
+    "sweep/large_fleets": (_OFF_THE_LOOP, "controller/test_schedule.py"),
 }
 
 _suite: Suite  # the workers inherit it

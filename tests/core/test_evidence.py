@@ -136,6 +136,11 @@ def test_another_runs_job_does_not_bring_an_earlier_runs_header_back():
     assert decide(rows=rows).reason == "NoHeader"
 
 
+@pytest.mark.parametrize("status", ["RUNNING", "MISSPELT"])
+def test_a_header_is_named_before_its_jobs_as_what_keeps_the_cluster(status):
+    assert decide(rows=[job(status), header(status)]).message.startswith(f"run {RUN} is {status}")
+
+
 def test_the_evidence_has_the_jobs_that_counted_and_the_headers_that_did_not():
     earlier, live = header("COMPLETED", began="7d", ended="6d"), job("RUNNING")
     runs = decide(rows=[earlier, live, job("FAILED", began="7d", ended="6d", job_id="old")]).ruling.case.runs

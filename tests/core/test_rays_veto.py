@@ -125,3 +125,11 @@ def test_silence_after_work_is_unjudged_if_it_stops_idle_time_from_starting(fiel
 def test_a_command_asks_ray_wherever_an_idle_ttl_runs_but_not_a_resource_without_ray():
     assert needs_ray(decide(rows=[LIVE], spec=policy(idleTTL="1d")).ruling)
     assert not cluster(is_ray=False).may_run_ray
+
+
+@pytest.mark.parametrize(("row", "wanted"), [(finished(), True), (LIVE, False)])
+def test_a_command_asks_a_ray_that_was_busy_only_if_nothing_else_keeps_the_cluster(row, wanted):
+    sweeps = Sweeps()
+    sweeps.sweep(rows=[row], ray=BUSY), sweeps.sweep(rows=[row])
+    (decision,) = sweeps.plan.spared
+    assert needs_ray(decision.ruling) is wanted

@@ -6,7 +6,14 @@ import pytest
 
 from ray_reaper.core.evidence.activity import Busy, Idle
 from ray_reaper.core.evidence.failure import Failure
-from ray_reaper.core.rules import RULES, needs_ray, needs_registry, rules_tried, unread_source
+from ray_reaper.core.rules import (
+    RULES,
+    kept_without_ray,
+    needs_ray,
+    needs_registry,
+    rules_tried,
+    unread_source,
+)
 from ray_reaper.core.scope.reach import Places
 from tests.support import scene
 from tests.support.scene import (
@@ -539,7 +546,9 @@ def test_the_registry_is_needed_only_where_it_could_matter(subject, wanted):
     ],
 )
 def test_ray_is_needed_only_where_it_could_matter(subject, rows, spec, wanted):
-    assert needs_ray(decide(subject, rows, spec=spec).ruling) is wanted
+    ruling = decide(subject, rows, spec=spec).ruling
+    assert needs_ray(ruling) is wanted
+    assert kept_without_ray([ruling.case]) == ({} if wanted or ruling.reap else {subject.identity: ruling})
 
 
 @pytest.mark.parametrize(("rows", "spec"), [([LIVE], policy()), ([], policy(**NO_REGISTRY, maxAge="1d"))])

@@ -46,7 +46,7 @@ def store_unavailable(case: Case) -> str | None:
 
 
 def not_run_derived(case: Case) -> str | None:
-    if case.spec.registry is None or case.run_id:
+    if case.run_id:
         return None
     selection = case.spec.selection
     if selection.run_id_label and case.cluster.name.startswith(selection.name_prefix):
@@ -59,7 +59,7 @@ def stopping(case: Case) -> str | None:
 
 
 def registry_unavailable(case: Case) -> str | None:
-    if case.spec.registry is None or case.runs is not None:
+    if case.runs is not None:
         return None
     cause = f": {one_line(case.registry_failure.cause, 160)}" if case.registry_failure else ""
     return f"the registry could not be read for run {one_line(case.run_id, 100)}{cause}"

@@ -52,8 +52,11 @@ class Lifetime:
 
 
 def lifetime_of(cluster: RayCluster, spec: PolicySpec) -> Lifetime:
-    lifetimes = [_under(override, spec) for override in _may_apply(cluster, spec)]
-    lifetime = _longest(lifetimes) if len(lifetimes) > 1 else lifetimes[0]
+    if spec.overrides:
+        lifetimes = [_under(override, spec) for override in _may_apply(cluster, spec)]
+        lifetime = _longest(lifetimes) if len(lifetimes) > 1 else lifetimes[0]
+    else:
+        lifetime = _under(None, spec)
     return _with_labels(lifetime, cluster, spec) if spec.obeys_labels else lifetime
 
 

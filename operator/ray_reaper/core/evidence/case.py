@@ -1,9 +1,10 @@
 """All that is known of one selected cluster, gathered so that a rule needs nothing else."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from itertools import permutations
 
 from ray_reaper.api.policy import PolicySpec
 from ray_reaper.core.cluster import Identity, RayCluster, run_id_of, why_unselected
@@ -143,10 +144,7 @@ def open_cases(
 ) -> Iterator[Case]:
     """Yield a case for each cluster that the policy selects."""
     selected = [cluster for cluster in facts.resources if why_unselected(cluster, spec) is None]
-    running: dict[tuple[str, str], list[RayCluster]] = defaultdict(list)
-    for cluster in (each for each in selected if each.state == "RUNNING"):
-        running[cluster.project, cluster.name].append(cluster)
-
+    successors = _successors(selected, spec)
     state, now = state or PolicyState(), facts.now
     every_hold = [each for each in (own_holds(spec), holds, facts.peers.holds) if each]
     store = facts.store if isinstance(facts.store, StoreEvidence) else None
@@ -177,7 +175,7 @@ def open_cases(
             runs=runs,
             registry_failure=registry_failure,
             activity=activity,
-            successor=_successor(cluster, running[cluster.project, cluster.name], spec),
+            successor=successors.get(identity),
             record=record or Record(cluster.project),
             seen=seen,
             seen_by=seen_by,
@@ -222,9 +220,14 @@ def _owner(cluster: RayCluster, spec: PolicySpec) -> str:
     return cluster.labels.get(spec.selection.owner_label, "")
 
 
-def _successor(cluster: RayCluster, namesakes: Sequence[RayCluster], spec: PolicySpec) -> RayCluster | None:
-    for other in namesakes:
-        elsewhere = other.region != cluster.region
-        if elsewhere and other.is_newer_than(cluster) and _owner(other, spec) == _owner(cluster, spec):
-            return other
-    return None
+def _successors(clusters: Sequence[RayCluster], spec: PolicySpec) -> dict[Identity, RayCluster]:
+    """Map a cluster to a newer one of its name and owner that is RUNNING in another region."""
+    uses, namesakes = Counter([cluster.name for cluster in clusters]), defaultdict(list)
+    for cluster in (each for each in clusters if uses[each.name] > 1):
+        namesakes[cluster.project, cluster.name, _owner(cluster, spec)].append(cluster)
+    return {
+        older.identity: newer
+        for group in namesakes.values()
+        for newer, older in permutations(group, 2)
+        if newer.state == "RUNNING" and newer.region != older.region and newer.is_newer_than(older)
+    }

@@ -52,7 +52,8 @@ class RegistryRows:
     @cached_property
     def by_run_id(self) -> dict[str, list[Row]]:
         """For each id that was asked about, the rows whose id starts with it once both are folded."""
-        found: dict[str, list[Row]] = {fold(run_id): [] for run_id in self.asked}
+        prefixes = {run_id: fold(run_id) for run_id in self.asked}
+        found: dict[str, list[Row]] = {prefix: [] for prefix in prefixes.values()}
         # A row's first characters tell which lengths of prefix could match it: for most rows none, or one.
         shortest, lengths = min(map(len, found), default=0), defaultdict(set)
         for prefix in found:
@@ -67,7 +68,7 @@ class RegistryRows:
             for length in lengths[folded[:shortest]]:
                 if length <= len(folded) and (rows := found.get(folded[:length])) is not None:
                     rows.append(row)
-        return {run_id: found[fold(run_id)] for run_id in self.asked}
+        return {run_id: found[prefix] for run_id, prefix in prefixes.items()}
 
 
 class Runs(NamedTuple):
@@ -98,42 +99,49 @@ def runs_of(cluster: RayCluster, run_id: str, rows: RegistryRows, spec: PolicySp
     launched = [row for row in matching if not _never_launched(row, spec, now)]
     latest = _latest_of_each(launched, registry)
 
-    counted, unended, lookalike_ends, ends = [], [], [], []
+    headers: list[Row] = []
+    jobs: list[Row] = []
     set_aside: list[Row] = []
+    unended, ends = [], []
+    own = live = unknown = lookalike_end = None
     for row in latest:
         end = _end_of(row, now)
         if not _is_terminal(row, registry):
             unended.append(row)
+            if registry.is_live(row.status):
+                live = live or row
+            else:
+                unknown = unknown or row
         elif not _could_be_its_run(row, cluster, run_id) or _is_an_earlier_runs(row, latest, created, now):
             set_aside += [row] if row.job_id is None else []
             continue
         elif not row.run_id.startswith(run_id):
             # It matches only once folded, so it may be another run's. It can delay a delete, never cause one.
             ends.append(end)
-            lookalike_ends += [end] if end else []
+            lookalike_end = max(filter(None, (lookalike_end, end)), default=None)
             continue
-        counted.append(row)
+        (headers if row.job_id is None else jobs).append(row)
         ends.append(end)
+        if row.job_id is None and row.run_id == run_id:
+            own = row
 
-    headers = tuple([row for row in counted if row.job_id is None])
-    own = next((row for row in headers if row.run_id == run_id), None)
     repair = _recent_repair(latest, cluster, run_id, spec, now) if len(latest) > 1 else None
     own_end = own and _end_of(own, now)
     ran_on_it = bool(own_end and created and own_end - created > CLOCK_SLACK)
     finished = bool(headers) and not unended and repair is None
     return Runs(
-        headers=headers,
-        jobs=tuple([row for row in counted if row.job_id is not None]),
+        headers=tuple(headers),
+        jobs=tuple(jobs),
         set_aside=tuple(set_aside),
         own_header=own,
         unended=tuple(unended),
-        live=next((row for row in unended if registry.is_live(row.status)), None),
-        unknown=next((row for row in unended if not registry.is_live(row.status)), None),
+        live=live,
+        unknown=unknown,
         repair=repair,
         finished=finished,
         proven=finished and own is not None and (ran_on_it or rows.statuses_are_proof),
         ended_at=max(filter(None, ends)) if ends and None not in ends else None,
-        lookalike_end=max(lookalike_ends, default=None),
+        lookalike_end=lookalike_end,
         signs=tuple([sign for row in matching for sign in (row.created_at, _end_of(row, now)) if sign]),
         table_is_empty=rows.table_is_empty,
     )

@@ -176,11 +176,15 @@ def observed(
         session_end = last.listed_at if last.activity == "connected" else None
         moments += [activity.last_end, activity.future_end, session_end]
 
-    future = latest(last.future_sign, *[moment for moment in moments if moment and moment > now])
-    past = [moment for moment in moments if moment and moment <= now]
+    past, future = last.last_used and min(last.last_used, now), last.future_sign
+    for moment in filter(None, moments):
+        if moment > now:
+            future = latest(future, moment)
+        else:
+            past = latest(past, moment)
     # Work that was seen is taken to go on until Ray says otherwise, since it may end without a trace.
     alive = seen.activity == "busy" or grew or cluster.state == "REBOOTING" or future != last.future_sign
-    last_used = now if alive else latest(last.last_used and min(last.last_used, now), *past)
+    last_used = now if alive else past
     return Seen(now, sizes, seen.activity, seen.answered_at, last_used, future, seen.task_count)
 
 
