@@ -108,8 +108,8 @@ def usage_notes(usage: Usage) -> Iterator[str]:
     if usage.total.earlier:
         yield (
             f"About ${money(usage.total.earlier)} more was billed in {usage.earlier_seconds / 3600:,.1f} "
-            "cluster-hours before a policy first looked. That activity is not known, so the share unused "
-            "is of both amounts together."
+            "cluster-hours before a policy first looked. Its activity is not known, so it is part of the "
+            "whole bill, but not of what was unused or could be saved."
         )
     if not usage.ttls:
         return
