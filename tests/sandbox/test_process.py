@@ -3,10 +3,11 @@ import select
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from ray_reaper.sandbox.process import Child, SandboxError
+from ray_reaper.sandbox.process import Child, SandboxError, free_ports
 
 PARENT = """
 import pathlib, signal, sys
@@ -64,3 +65,9 @@ def test_early_exit_is_reported_with_the_end_of_the_log(tmp_path):
         pytest.raises(SandboxError, match=r"(?s)server exited with status 3.*port taken"),
     ):
         child.wait_until(lambda: False)
+
+
+def test_a_free_port_is_none_that_the_kernel_could_give_to_a_connection_meanwhile():
+    first_given = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    ports = free_ports(50)
+    assert len(set(ports)) == 50 and max(ports) < first_given

@@ -1,15 +1,19 @@
 """Child processes that never outlive their parent, however it ends."""
 
+import random
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
 # Waits for its standard input to close, then kills its own process group.
 _WATCHDOG = ["/bin/sh", "-c", "read _; kill -s KILL 0"]
+# Below the ports that the kernel hands out, so that no connection takes one before its server starts.
+_PORTS = range(10_000, 32_768)
 
 
 class SandboxError(Exception):
@@ -115,9 +119,14 @@ class Child:
 
 def free_ports(count: int) -> list[int]:
     """Distinct loopback ports that are free now."""
-    with ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
+    candidates = random.SystemRandom().sample(_PORTS, len(_PORTS))
+    return list(islice(filter(_is_free, candidates), count))
+
+
+def _is_free(port: int) -> bool:
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def accepts_connections(port: int) -> bool:
